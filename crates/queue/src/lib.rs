@@ -1,0 +1,125 @@
+//! A table of messages and the relay that empties it. Each service's outbox is one, and so is the
+//! broker's list of committed messages.
+//!
+//! Delivery is at least once: a row goes only when its receiver has answered for it.
+
+mod detour;
+mod relay;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
+use sqlx::{PgConnection, PgPool};
+use tokio::sync::Notify;
+use txshop_runtime::{
+    db::{Database, column},
+    link::Link,
+    options::RoleOptions,
+};
+use txshop_wire::{
+    Call, Problem, Role, Stuck, json,
+    message::{Message, Undelivered},
+};
+use uuid::Uuid;
+
+use crate::relay::Relay;
+
+pub struct Queue {
+    pool: PgPool,
+    relays: HashMap<Role, Arc<Relay>>,
+}
+
+impl Queue {
+    /// Each destination has its own relay, so one that is down holds up no other.
+    pub fn new(
+        database: &Database,
+        options: &RoleOptions,
+        destinations: impl IntoIterator<Item = Role>,
+        poll_only: Option<Duration>,
+    ) -> anyhow::Result<Self> {
+        let churn = database.vacuum_as_it_churns("messages");
+        let max_batch = usize::from(options.tuning.max_batch);
+        let mut relays = HashMap::new();
+        for destination in destinations {
+            let relay = Relay {
+                destination,
+                link: Link::of_role(destination, options)?,
+                connections: database.reserve(Relay::lanes(max_batch)),
+                pool: database.pool.clone(),
+                wake: Notify::new(),
+                churn: churn.clone(),
+                max_batch,
+                poll_only,
+            };
+            relays.insert(destination, Arc::new(relay));
+        }
+        Ok(Self { pool: database.pool.clone(), relays })
+    }
+
+    pub fn start(&self) {
+        self.relays.values().for_each(Relay::start);
+    }
+
+    /// Adds messages as part of the caller's transaction. Call [`Self::wake`] once it has committed.
+    pub async fn insert(connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<()> {
+        sqlx::query(
+            "INSERT INTO messages (destination, tx_id, alone, call)
+             SELECT * FROM unnest($1::shop_role[], $2::uuid[], $3::bool[], $4::text[])",
+        )
+        .bind(column(messages, |message| message.destination))
+        .bind(column(messages, |message| message.tx_id))
+        .bind(column(messages, |message| message.alone))
+        .bind(column(messages, |message| &message.call))
+        .execute(connection)
+        .await?;
+        Ok(())
+    }
+
+    pub fn wake(&self, destinations: impl IntoIterator<Item = Role>) {
+        for relay in destinations.into_iter().filter_map(|destination| self.relays.get(&destination)) {
+            relay.wake.notify_one();
+        }
+    }
+
+    pub async fn count(&self) -> Result<u64, Problem> {
+        let count: i64 = sqlx::query_scalar("SELECT count(*) FROM messages").fetch_one(&self.pool).await?;
+        Ok(count.unsigned_abs())
+    }
+
+    pub async fn undelivered(&self, tx_ids: &[Uuid]) -> Result<Vec<Undelivered>, Problem> {
+        #[derive(sqlx::FromRow)]
+        struct Row {
+            tx_id: Uuid,
+            created_at: DateTime<Utc>,
+            call: String,
+            #[sqlx(flatten)]
+            stuck: Stuck,
+        }
+        let rows: Vec<Row> = sqlx::query_as(
+            "SELECT tx_id, created_at, call, nullif(attempts, 0) AS attempts, last_error,
+                    CASE WHEN last_error IS NOT NULL THEN due_at END AS next_retry_at
+             FROM messages WHERE tx_id = ANY($1)",
+        )
+        .bind(tx_ids)
+        .fetch_all(&self.pool)
+        .await?;
+        let undelivered = rows.into_iter().map(|Row { tx_id, created_at, call, stuck }| {
+            let chain = json::parse::<Call>(call.as_bytes()).ok().and_then(|call| call.chain);
+            Undelivered { tx_id, created_at, stuck, timeline: chain.unwrap_or_default().timeline }
+        });
+        Ok(undelivered.collect())
+    }
+
+    /// Makes an order's failed messages due now.
+    pub async fn retry(&self, tx_id: Uuid) -> Result<(), Problem> {
+        sqlx::query(
+            "UPDATE messages SET due_at = now()
+             WHERE id IN (SELECT id FROM messages WHERE tx_id = $1 AND last_error IS NOT NULL FOR UPDATE SKIP LOCKED)",
+        )
+        .bind(tx_id)
+        .execute(&self.pool)
+        .await?;
+        self.wake(self.relays.keys().copied());
+        Ok(())
+    }
+}

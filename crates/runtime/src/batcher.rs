@@ -1,0 +1,167 @@
+//! Take whatever is waiting, and never wait for more: an idle system adds no delay, and a busy one
+//! pays for one round trip and one commit a batch.
+
+use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use txshop_wire::{Code, Problem};
+
+/// A batch is closed once it holds this much, so it is at most one job larger.
+pub const MAX_BATCH_BYTES: usize = 1 << 20;
+const MAX_WAITING_JOBS: usize = 32_768;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_batch: usize,
+    /// How many batches may be under way at once.
+    pub lanes: usize,
+}
+
+impl Limits {
+    /// One batch at a time makes the largest batches. Unbatched work needs concurrency instead.
+    pub fn for_max_batch(max_batch: usize) -> Self {
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        Self { max_batch, lanes: ((4 * cores).min(16) / max_batch).max(1) }
+    }
+}
+
+pub struct Job<I, O> {
+    pub input: I,
+    bytes: usize,
+    reply: oneshot::Sender<Result<O, Problem>>,
+}
+
+impl<I, O> Job<I, O> {
+    pub fn answer(self, result: Result<O, Problem>) {
+        // Whoever asked may have stopped waiting.
+        let _ = self.reply.send(result);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+    }
+}
+
+/// Gives each job its own result, or all of them the same failure.
+pub fn answer_all<I, O>(jobs: Vec<Job<I, O>>, results: Result<Vec<O>, Problem>) {
+    match results {
+        Ok(results) => jobs.into_iter().zip(results).for_each(|(job, result)| job.answer(Ok(result))),
+        Err(problem) => jobs.into_iter().for_each(|job| job.answer(Err(problem.clone()))),
+    }
+}
+
+type Work<I, O> = Box<dyn Fn(Vec<Job<I, O>>) -> BoxFuture<'static, ()> + Send + Sync>;
+
+pub struct Batcher<I, O> {
+    limits: Limits,
+    work: Work<I, O>,
+    sizes: metrics::Histogram,
+    queue: Mutex<Queue<I, O>>,
+}
+
+struct Queue<I, O> {
+    waiting: VecDeque<Job<I, O>>,
+    busy_lanes: usize,
+}
+
+impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
+    /// `work` gets batches in arrival order, and answers each job.
+    pub fn new<F>(name: &str, limits: Limits, work: impl Fn(Vec<Job<I, O>>) -> F + Send + Sync + 'static) -> Arc<Self>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Arc::new(Self {
+            limits,
+            work: Box::new(move |jobs| work(jobs).boxed()),
+            sizes: metrics::histogram!("txshop_batch_size", "lane" => name.to_owned()),
+            queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_lanes: 0 }),
+        })
+    }
+
+    /// Queues the job at once. Dropping the future withdraws it, unless its batch has started.
+    pub fn submit(self: &Arc<Self>, input: I, bytes: usize) -> impl Future<Output = Result<O, Problem>> + use<I, O> {
+        let (reply, result) = oneshot::channel();
+        let job = Job { input, bytes, reply };
+        let mut queue = self.queue.lock();
+        if queue.waiting.len() >= MAX_WAITING_JOBS {
+            job.answer(Err(Code::Overloaded.because("too many calls are waiting")));
+        } else {
+            queue.waiting.push_back(job);
+            if queue.busy_lanes < self.limits.lanes {
+                queue.busy_lanes += 1;
+                tokio::spawn(Arc::clone(self).run_lane());
+            }
+        }
+        result.map(|result| result.unwrap_or_else(|_| Err(Code::Internal.because("the batch was dropped"))))
+    }
+
+    async fn run_lane(self: Arc<Self>) {
+        while let Some(batch) = self.next_batch() {
+            self.sizes.record(batch.len() as f64);
+            // A panic fails its own batch, and the lane goes on.
+            let _ = AssertUnwindSafe((self.work)(batch)).catch_unwind().await;
+        }
+    }
+
+    /// Gives the lane up when nothing is waiting.
+    fn next_batch(&self) -> Option<Vec<Job<I, O>>> {
+        let mut queue = self.queue.lock();
+        let mut batch = Vec::with_capacity(queue.waiting.len().min(self.limits.max_batch));
+        let mut bytes = 0;
+        while batch.len() < self.limits.max_batch
+            && bytes < MAX_BATCH_BYTES
+            && let Some(job) = queue.waiting.pop_front()
+        {
+            if !job.is_abandoned() {
+                bytes += job.bytes;
+                batch.push(job);
+            }
+        }
+        if batch.is_empty() {
+            queue.busy_lanes -= 1;
+            return None;
+        }
+        Some(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+
+    /// Answers each job with the size of its batch, and panics on input 13.
+    fn sizer(max_batch: usize) -> Arc<Batcher<u32, usize>> {
+        Batcher::new("test", Limits { max_batch, lanes: 1 }, |jobs: Vec<Job<u32, usize>>| async move {
+            assert!(jobs.iter().all(|job| job.input != 13));
+            let sizes = vec![jobs.len(); jobs.len()];
+            answer_all(jobs, Ok(sizes));
+        })
+    }
+
+    #[tokio::test]
+    async fn batches_are_bounded_in_jobs_and_in_bytes() {
+        let batcher = sizer(3);
+        let by_count = join_all((0..4).map(|job| batcher.submit(job, 1))).await;
+        assert_eq!(by_count, [Ok(3), Ok(3), Ok(3), Ok(1)]);
+        let by_bytes = join_all((0..3).map(|job| batcher.submit(job, MAX_BATCH_BYTES / 2))).await;
+        assert_eq!(by_bytes, [Ok(2), Ok(2), Ok(1)]);
+    }
+
+    #[tokio::test]
+    async fn a_withdrawn_job_is_not_run() {
+        let batcher = sizer(3);
+        drop(batcher.submit(13, 1));
+        assert_eq!(batcher.submit(1, 1).await, Ok(1));
+    }
+
+    #[tokio::test]
+    async fn the_lane_outlives_a_panic() {
+        let batcher = sizer(3);
+        assert_eq!(batcher.submit(13, 1).await.unwrap_err().code, Code::Internal);
+        assert_eq!(batcher.submit(1, 1).await, Ok(1));
+    }
+}

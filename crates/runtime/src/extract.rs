@@ -1,0 +1,71 @@
+//! Request parts whose rejections are problem details.
+
+use axum::{
+    extract::{self, FromRequest, FromRequestParts, Request},
+    http::{HeaderMap, request::Parts},
+};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use txshop_wire::{Code, Name, Problem, json};
+
+/// The body as JSON, whatever its `Content-Type`: `curl -d` gives it another.
+pub struct AnyJson<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for AnyJson<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let bytes = Bytes::from_request(request, state).await;
+        json::parse(&bytes.map_err(|rejection| Code::InvalidJson.because(rejection.body_text()))?).map(Self)
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|rejection| Code::InvalidField.because(rejection.body_text()))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        // A form sends the filters that were left blank too, as in `?status=&mode=saga`.
+        let given = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !is_blank(pair));
+        let uri = format!("/?{}", given.collect::<Vec<_>>().join("&")).parse();
+        let query = extract::Query::try_from_uri(&uri.map_err(|_| Code::InvalidField.because("unreadable query"))?);
+        query.map(|query| Self(query.0)).map_err(|rejection| Code::InvalidField.because(rejection.body_text()))
+    }
+}
+
+fn is_blank(pair: &str) -> bool {
+    pair.split_once('=').is_some_and(|(_, value)| value.is_empty())
+}
+
+/// A header that may be given once.
+pub fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&'a str>, Problem> {
+    let mut values = headers.get_all(name).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    if values.any(|other| other != value) {
+        return Err(Code::InvalidHeader.because(format!("{name}: given twice, with different values")));
+    }
+    str::from_utf8(value.as_bytes()).map(Some).map_err(|_| Code::InvalidHeader.because(format!("{name}: not UTF-8")))
+}
+
+/// A header that is a comma-separated list, which may be spread over several lines.
+pub fn list_header(headers: &HeaderMap, name: &'static str) -> String {
+    let lines: Vec<_> = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+    lines.join(",")
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<Name>, Problem> {
+    let key = header(headers, "idempotency-key")?.map(str::parse).transpose();
+    key.map_err(|cause| Code::InvalidHeader.because(format!("Idempotency-Key: {cause}")))
+}

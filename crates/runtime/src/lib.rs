@@ -1,0 +1,13 @@
+//! What every role stands on: batching, Postgres connections, calls to other roles, and serving.
+
+pub mod backoff;
+pub mod batcher;
+pub mod db;
+pub mod extract;
+pub mod guard;
+pub mod link;
+pub mod options;
+pub mod sabotage;
+pub mod server;
+pub mod status;
+pub mod telemetry;

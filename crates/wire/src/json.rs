@@ -1,0 +1,27 @@
+//! JSON in and out, with errors that name the field.
+
+use serde::{Deserialize, Serialize};
+use serde_json::error::Category;
+
+use crate::{Code, Problem};
+
+/// Parses what a user sent. A byte order mark, as some editors write one, is passed over.
+pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(bytes).map_err(|error| {
+        if error.classify() != Category::Data {
+            return Code::InvalidJson.because(format!("not valid JSON: {error}"));
+        }
+        // Tracking the path is slow, so only a failed parse is repeated with it.
+        let mut reader = serde_json::Deserializer::from_slice(bytes);
+        match serde_path_to_error::deserialize::<_, T>(&mut reader) {
+            Err(located) => Code::InvalidField.because(located.to_string()),
+            Ok(_) => Code::InvalidField.because(error.to_string()),
+        }
+    })
+}
+
+#[expect(clippy::expect_used, reason = "only a map with non-string keys fails, whatever it holds")]
+pub fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("wire types serialise")
+}

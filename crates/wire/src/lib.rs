@@ -1,0 +1,37 @@
+//! The vocabulary that every role, the lab and the database share. A value of any of these types is
+//! valid: limits are checked when it is parsed. Nothing here does I/O.
+
+pub mod audit;
+mod basket;
+mod call;
+pub mod catalog;
+pub mod fault;
+pub mod json;
+pub mod message;
+mod mode;
+mod name;
+mod order;
+mod problem;
+pub mod scenario;
+mod timeline;
+
+pub use basket::{Amount, Basket, Item, MAX_LINES, Quantity};
+pub use call::{Answer, Batch, Body, Call, Done, Outcome, Replies, Reply};
+pub use mode::{Mode, Op, Role, Step};
+pub use name::Name;
+pub use order::{Decision, NewOrder, Order, Page, Phase, Reason, Status, Stuck};
+pub use problem::{Code, Problem, ProblemDetails};
+pub use timeline::{Event, Timeline};
+
+use sha2::{Digest, Sha256};
+
+/// A hash of `value`'s JSON. It is stored, so the JSON of what is hashed must never change.
+pub fn digest(value: &impl serde::Serialize) -> u128 {
+    let hash: [u8; 32] = Sha256::digest(json::text(value)).into();
+    u128::from_be_bytes(std::array::from_fn(|index| hash[index]))
+}
+
+/// [`digest`], cut to a `bigint`: enough to notice that an id came back with other contents.
+pub fn fingerprint(value: &impl serde::Serialize) -> i64 {
+    digest(value) as i64
+}

@@ -1,0 +1,156 @@
+//! Every error, and the one place where an error becomes HTTP.
+
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+use utoipa::ToSchema;
+
+use crate::json;
+
+/// A stable name for what went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, ToSchema, Display, EnumString, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    OutOfStock,
+    InsufficientFunds,
+    UnknownSku,
+    UnknownCustomer,
+    AmountTooLarge,
+    Declined,
+    TimedOut,
+    Interrupted,
+
+    NotTried,
+    AlreadyConfirmed,
+    AlreadyCancelled,
+    AlreadyAccepted,
+    AlreadyExists,
+    TxIdReused,
+    IdempotencyKeyReused,
+
+    InvalidJson,
+    InvalidField,
+    InvalidHeader,
+    InvalidFault,
+    UnknownMode,
+    UnsupportedMode,
+    LabOnly,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    BodyTooLarge,
+
+    Busy,
+    Overloaded,
+    Unavailable,
+    OutcomeUnknown,
+    XaDisabled,
+    Internal,
+}
+
+impl Code {
+    pub fn because(self, detail: impl Into<String>) -> Problem {
+        Problem { code: self, detail: detail.into() }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    /// A business "no". A service records it, and gives it again to every repeat of the call.
+    pub fn is_refusal(self) -> bool {
+        use Code::*;
+        matches!(self, OutOfStock | InsufficientFunds | UnknownSku | UnknownCustomer | AmountTooLarge | Declined)
+    }
+
+    pub fn status(self) -> StatusCode {
+        use Code::*;
+        match self {
+            OutOfStock | InsufficientFunds | UnknownSku | UnknownCustomer | AmountTooLarge | Declined | TimedOut
+            | Interrupted | NotTried | AlreadyConfirmed | AlreadyCancelled | AlreadyAccepted | AlreadyExists => {
+                StatusCode::CONFLICT
+            }
+            TxIdReused | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            InvalidJson | InvalidField | InvalidHeader | InvalidFault | UnknownMode | UnsupportedMode | LabOnly
+            | XaDisabled => StatusCode::BAD_REQUEST,
+            Unauthorized => StatusCode::UNAUTHORIZED,
+            Forbidden => StatusCode::FORBIDDEN,
+            NotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Busy | Overloaded | Unavailable | OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
+            Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{detail}")]
+#[schema(as = Reason)]
+pub struct Problem {
+    pub code: Code,
+    pub detail: String,
+}
+
+/// RFC 9457 problem details.
+#[derive(Serialize, ToSchema)]
+pub struct ProblemDetails {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    code: Code,
+    detail: String,
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = self.code.status();
+        let details = ProblemDetails {
+            r#type: "about:blank",
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            code: self.code,
+            detail: self.detail,
+        };
+        let content_type = [(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"))];
+        let mut response = (status, content_type, json::text(&details)).into_response();
+        let advice = match status {
+            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            _ => None,
+        };
+        response.headers_mut().extend(advice);
+        response
+    }
+}
+
+impl Problem {
+    pub fn database_code(error: &sqlx::Error) -> Code {
+        let state = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+        match (error, &*state) {
+            (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::RowNotFound, _) => Code::Internal,
+            (_, "23505") => Code::AlreadyExists,
+            (_, state) => match state.get(..2) {
+                // A lock wait that timed out, or a deadlock.
+                Some("55" | "40") => Code::Busy,
+                // No answer at all, or one about the connection, the login, resources or a shutdown.
+                None | Some("08" | "25" | "28" | "3D" | "53" | "57" | "58") => Code::Unavailable,
+                _ => Code::Internal,
+            },
+        }
+    }
+}
+
+impl From<sqlx::Error> for Problem {
+    fn from(error: sqlx::Error) -> Self {
+        Self::database_code(&error).because(format!("database: {error}"))
+    }
+}
