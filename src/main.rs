@@ -1,1 +1,109 @@
-fn main(){}
+//! Arguments and wiring.
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
+use txshop_coordinator::CoordinatorOptions;
+use txshop_lab::{audit, launcher, load, probe};
+use txshop_participant::Service;
+use txshop_runtime::{
+    options::RoleOptions,
+    telemetry::{self, LogOptions},
+};
+use txshop_wire::Role;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One order flow as TCC, Saga, XA, an outbox and a transactional message. With no command, it runs `up`.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    up: launcher::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a whole shop: Postgres, the coordinator and the three services
+    Up(launcher::Options),
+    /// Run one role, as Compose or Kubernetes does
+    Serve(Box<Serve>),
+    /// Send orders to a shop, time them, and audit the result
+    Load(load::Options),
+    /// Check that every order, product and account adds up
+    Audit(audit::Options),
+    /// Exit with 0 if the role on this machine is ready, as a container's health check
+    Probe(probe::Options),
+}
+
+#[derive(Args)]
+struct Serve {
+    role: Role,
+    #[command(flatten)]
+    options: RoleOptions,
+    #[command(flatten)]
+    logs: LogOptions,
+    #[command(flatten, next_help_heading = "Coordinator")]
+    coordinator: CoordinatorOptions,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(cli.command.unwrap_or(Command::Up(cli.up))) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Says whether the command's checks passed.
+fn run(command: Command) -> anyhow::Result<bool> {
+    // It fails only if there is a provider already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let runtime = runtime()?;
+    let passed = match command {
+        Command::Up(options) => {
+            options.flow.as_deref().map(txshop_coordinator::check_flow_file).transpose()?;
+            runtime.block_on(launcher::up(options)).map(|()| true)
+        }
+        Command::Serve(serve) => {
+            let _telemetry = telemetry::init(serve.role, &serve.logs)?;
+            runtime.block_on(serve.run()).map(|()| true)
+        }
+        Command::Load(options) => runtime.block_on(load::run(options)),
+        Command::Audit(options) => runtime.block_on(audit::run(options)),
+        Command::Probe(options) => runtime.block_on(probe::run(options)),
+    };
+    runtime.shutdown_background();
+    passed
+}
+
+/// A role shares its machine with three others and Postgres. On few cores, one thread each is fastest.
+fn runtime() -> std::io::Result<Runtime> {
+    match std::thread::available_parallelism().map_or(1, |cores| cores.get() / 4) {
+        0 | 1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread().worker_threads(threads.min(4)).enable_all().build(),
+    }
+}
+
+impl Serve {
+    async fn run(&self) -> anyhow::Result<()> {
+        let (stock, payment) = (&txshop_stock::Stock, &txshop_payment::Payment);
+        match self.role {
+            Role::Order => txshop_participant::serve(&txshop_order::Order, &self.options).await,
+            Role::Stock => txshop_participant::serve(stock, &self.options).await,
+            Role::Payment => txshop_participant::serve(payment, &self.options).await,
+            Role::Coordinator => {
+                let forwarded = stock.routes().merge(payment.routes()).into_openapi();
+                txshop_coordinator::serve(&self.options, &self.coordinator, forwarded).await
+            }
+        }
+    }
+}

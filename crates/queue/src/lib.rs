@@ -17,7 +17,7 @@ use txshop_runtime::{
     options::RoleOptions,
 };
 use txshop_wire::{
-    Call, Problem, Role, Stuck, json,
+    Problem, Role, Stuck,
     message::{Message, Undelivered},
 };
 use uuid::Uuid;
@@ -103,10 +103,7 @@ impl Queue {
         .bind(tx_ids)
         .fetch_all(&self.pool)
         .await?;
-        let undelivered = rows.into_iter().map(|Row { tx_id, created_at, call, stuck }| {
-            let chain = json::parse::<Call>(call.as_bytes()).ok().and_then(|call| call.chain);
-            Undelivered { tx_id, created_at, stuck, timeline: chain.unwrap_or_default().timeline }
-        });
+        let undelivered = rows.into_iter().map(|row| Undelivered::new(row.tx_id, row.created_at, &row.call, row.stuck));
         Ok(undelivered.collect())
     }
 

@@ -143,7 +143,8 @@ impl Relay {
 
     async fn deliver_batch(self: &Arc<Self>, connection: &mut PgConnection) -> Result<Round, Problem> {
         let mut transaction = connection.begin().await?;
-        let claim = sqlx::query_as(CLAIM).bind(self.destination).bind(self.max_batch as i64).bind(MAX_BATCH_BYTES as i64);
+        let claim =
+            sqlx::query_as(CLAIM).bind(self.destination).bind(self.max_batch as i64).bind(MAX_BATCH_BYTES as i64);
         let claimed: Vec<Row> = claim.fetch_all(&mut *transaction).await?;
         let bytes: usize = claimed.iter().map(|row| row.call.len()).sum();
         let was_full = claimed.len() == self.max_batch || bytes >= MAX_BATCH_BYTES;

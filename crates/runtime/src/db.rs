@@ -23,6 +23,8 @@ use txshop_wire::{Code, Problem, Role};
 
 use crate::backoff;
 
+static COMMON_MIGRATIONS: Migrator = sqlx::migrate!("../../migrations/common");
+
 /// A paused process must not keep its locks, and a commit must be durable whatever the server's default.
 const EVERY_SESSION: &str = "
     SET idle_in_transaction_session_timeout = '5s';
@@ -65,8 +67,10 @@ impl Database {
         self.options.get_database().unwrap_or(self.options.get_username())
     }
 
-    /// Waits for the server for as long as it takes.
-    pub async fn migrate(&self, migrator: &Migrator) -> anyhow::Result<()> {
+    /// Runs the migrations that every database has, and these. Waits for the server for as long as it takes.
+    pub async fn migrate(&self, folders: &[&Migrator]) -> anyhow::Result<()> {
+        let migrations = folders.iter().flat_map(|folder| folder.iter()).chain(COMMON_MIGRATIONS.iter());
+        let migrator = Migrator::with_migrations(migrations.cloned().collect());
         let attempt = || async {
             let mut connection = self.options.connect().await?;
             migrator.run_direct(None, &mut connection, false).await?;

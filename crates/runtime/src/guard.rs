@@ -81,7 +81,8 @@ impl Guard {
         let is_ours = |name: &str| match name.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) => address.is_loopback() || address == self.address || self.address.is_unspecified(),
             Err(_) => {
-                name.eq_ignore_ascii_case("localhost") || self.host_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+                name.eq_ignore_ascii_case("localhost")
+                    || self.host_names.iter().any(|own| own.eq_ignore_ascii_case(name))
             }
         };
         match host.parse::<Authority>() {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
-use txshop_wire::{Answer, Call, Code, Mode, Name, Problem, Replies, Reply, Role, json};
+use txshop_wire::{Answer, Basket, Call, Code, Mode, Name, Problem, Replies, Reply, Role, json};
 use url::Url;
 
 use crate::{
@@ -104,7 +104,12 @@ impl Peer {
     }
 
     /// Posts to a route that answers 200 with JSON.
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize, limit: Duration) -> Result<T, Problem> {
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        limit: Duration,
+    ) -> Result<T, Problem> {
         self.post_text(path, json::text(body), limit).await
     }
 
@@ -152,6 +157,11 @@ impl Link {
 
     pub fn of_role(role: Role, options: &RoleOptions) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self::batched(Peer::of_role(role, options)?, options.tuning.max_batch.into())))
+    }
+
+    /// Payment has no use for a basket, which may be most of a call.
+    pub fn wanted_items(&self, items: &Option<Basket>) -> Option<Basket> {
+        items.clone().filter(|_| *self.peer.name != *Role::Payment.as_str())
     }
 
     pub async fn call(&self, call: &Call) -> Answer {

@@ -82,7 +82,7 @@ pub struct Peers {
     /// Where the coordinator is. Each of these takes several replicas, comma-separated
     #[arg(long, env = "TXSHOP_COORDINATOR_URL", default_value = "http://127.0.0.1:8080")]
     #[arg(value_delimiter = ',', value_name = "URLS", value_parser = http_url)]
-    coordinator_url: Vec<Url>,
+    pub coordinator_url: Vec<Url>,
     /// Where order is
     #[arg(long, env = "TXSHOP_ORDER_URL", default_value = "http://127.0.0.1:8081")]
     #[arg(value_delimiter = ',', value_name = "URLS", value_parser = http_url)]

@@ -71,7 +71,13 @@ struct Front {
 type IdleSince = Arc<Mutex<Option<Instant>>>;
 
 impl Server {
-    pub fn bind(role: Role, options: &RoleOptions, guard: Guard, readiness: Readiness, router: Router) -> anyhow::Result<Self> {
+    pub fn bind(
+        role: Role,
+        options: &RoleOptions,
+        guard: Guard,
+        readiness: Readiness,
+        router: Router,
+    ) -> anyhow::Result<Self> {
         let address = SocketAddr::new(options.host, options.port.unwrap_or(port_of(role, DEFAULT_PORT)));
         let listener = listen(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("listening on http://{}", listener.local_addr()?);
@@ -144,7 +150,11 @@ impl Server {
 }
 
 impl Front {
-    async fn respond(self: Arc<Self>, request: Request<Incoming>, idle_since: IdleSince) -> Result<Response, Infallible> {
+    async fn respond(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        idle_since: IdleSince,
+    ) -> Result<Response, Infallible> {
         let response = match self.admit(request).await {
             Ok(request) => {
                 *idle_since.lock() = None;

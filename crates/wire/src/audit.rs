@@ -55,3 +55,6 @@ pub struct LedgerPage {
     /// Prepared XA branches in the whole range. Their records are not visible yet.
     pub prepared: Vec<Uuid>,
 }
+
+/// How every database hashes a column `items`, so that baskets can be compared without being sent.
+pub const ITEMS_HASH_SQL: &str = "hashtextextended(items::text, 0)";

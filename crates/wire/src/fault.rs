@@ -94,6 +94,10 @@ impl Faults {
         self.fire_where(|fault| fault.hits(service, step))
     }
 
+    pub fn crashes_coordinator(&self) -> bool {
+        self.0.iter().any(|fault| fault.step.is_none())
+    }
+
     /// Uses up one crash of the coordinator at this side of its decision.
     pub fn fire_decision_crash(&mut self, point: CrashPoint) -> Option<Fired> {
         self.fire_where(|fault| fault.step.is_none() && fault.kind == Kind::Crash(point))
@@ -190,7 +194,8 @@ fn parse_step(mode: Mode, service: &str, word: &str) -> Result<Step, String> {
     let reachable = || reachable_steps(mode, service).map(|step| Op { mode, step });
     let op = reachable().find(|op| op.word() == Some(word) || word.parse() == Ok(op.step));
     op.map(|op| op.step).ok_or_else(|| {
-        let words: Vec<String> = reachable().map(|op| format!("{} ({})", op.word().unwrap_or_default(), op.step)).collect();
+        let words: Vec<String> =
+            reachable().map(|op| format!("{} ({})", op.word().unwrap_or_default(), op.step)).collect();
         format!("mode {mode} never reaches {service}.{word}; it has {}", words.join(", "))
     })
 }

@@ -75,3 +75,11 @@ pub struct Undelivered {
     pub stuck: Stuck,
     pub timeline: Timeline,
 }
+
+impl Undelivered {
+    /// `call` is the message as it is queued.
+    pub fn new(tx_id: Uuid, created_at: DateTime<Utc>, call: &str, stuck: Stuck) -> Self {
+        let chain = json::parse::<Call>(call.as_bytes()).ok().and_then(|call| call.chain);
+        Self { tx_id, created_at, stuck, timeline: chain.unwrap_or_default().timeline }
+    }
+}

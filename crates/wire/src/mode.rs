@@ -7,8 +7,24 @@ use utoipa::ToSchema;
 use crate::{Code, Name, Problem};
 
 /// How an order is kept consistent across the services.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, ToSchema, sqlx::Type, Display, EnumString, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    sqlx::Type,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "tx_mode", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -114,8 +130,21 @@ impl<'de> Deserialize<'de> for Op {
 }
 
 /// One of the four kinds of process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[derive(Serialize, Deserialize, sqlx::Type, Display, EnumString, IntoStaticStr, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    sqlx::Type,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "shop_role", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -11,8 +11,21 @@ use utoipa::ToSchema;
 use crate::json;
 
 /// A stable name for what went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(Serialize, Deserialize, ToSchema, Display, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
@@ -50,6 +63,7 @@ pub enum Code {
     Busy,
     Overloaded,
     Unavailable,
+    BrokerUnavailable,
     OutcomeUnknown,
     XaDisabled,
     Internal,
@@ -86,7 +100,7 @@ impl Code {
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Busy | Overloaded | Unavailable | OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
+            Busy | Overloaded | Unavailable | BrokerUnavailable | OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
@@ -133,6 +147,11 @@ impl IntoResponse for Problem {
 }
 
 impl Problem {
+    /// From the two columns that a refusal or a reason is stored in.
+    pub fn stored(code: Option<&str>, detail: Option<&str>) -> Option<Self> {
+        code.map(|code| code.parse().unwrap_or(Code::Internal).because(detail.unwrap_or_default()))
+    }
+
     pub fn database_code(error: &sqlx::Error) -> Code {
         let state = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
         match (error, &*state) {

@@ -93,6 +93,19 @@ impl Timeline {
         }
     }
 
+    /// Adds what another copy of this timeline knows.
+    pub fn absorb(&mut self, other: Self) {
+        for event in other.0 {
+            let is_same =
+                |own: &&mut Event| (&own.service, &own.op, own.start_us) == (&event.service, &event.op, event.start_us);
+            match self.0.iter_mut().find(is_same) {
+                Some(_) if event.outcome == Event::IN_FLIGHT => {}
+                Some(own) => *own = event,
+                None => drop(self.push(event)),
+            }
+        }
+    }
+
     pub fn end_us(&self) -> u64 {
         self.0.iter().map(Event::end_us).max().unwrap_or_default()
     }

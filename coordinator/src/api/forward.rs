@@ -1,0 +1,68 @@
+//! Passes product and account routes on to the service that owns them, so that users need one port.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{RawQuery, State},
+    http::{HeaderMap, Method, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use txshop_runtime::extract::Path;
+use txshop_wire::{Code, Name, Problem, Role};
+
+use super::Shared;
+use crate::Coordinator;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub fn routes() -> Router<Arc<Coordinator>> {
+    let owners = [(Role::Stock, "products", "restock"), (Role::Payment, "accounts", "deposit")];
+    owners.into_iter().fold(Router::new(), |router, (owner, collection, supply)| {
+        let all =
+            async move |state: Shared, method: Method, RawQuery(query): RawQuery, headers: HeaderMap, body: Bytes| {
+                forward(state, owner, method, &[collection], query, &headers, body).await
+            };
+        let one = async move |state: Shared, Path(name): Path<Name>, headers: HeaderMap| {
+            forward(state, owner, Method::GET, &[collection, &name], None, &headers, Bytes::new()).await
+        };
+        let add = async move |state: Shared, Path(name): Path<Name>, headers: HeaderMap, body: Bytes| {
+            forward(state, owner, Method::POST, &[collection, &name, supply], None, &headers, body).await
+        };
+        router
+            .route(&format!("/{collection}"), get(all).post(all))
+            .route(&format!("/{collection}/{{name}}"), get(one))
+            .route(&format!("/{collection}/{{name}}/{supply}"), post(add))
+    })
+}
+
+async fn forward(
+    State(coordinator): Shared,
+    owner: Role,
+    method: Method,
+    path: &[&str],
+    query: Option<String>,
+    headers: &HeaderMap,
+    body: Bytes,
+) -> Result<Response, Problem> {
+    // In a URL these would climb to another of the service's routes.
+    if let Some(dots) = path.iter().find(|segment| matches!(**segment, "." | "..")) {
+        return Err(Code::NotFound.because(format!("nothing is called \"{dots}\"")));
+    }
+    let query: Vec<_> = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes()).collect();
+    let sent = coordinator.flows.service(owner).send(method, path, |request| {
+        let keys = headers.get_all("idempotency-key").iter();
+        keys.fold(request, |request, key| request.header("idempotency-key", key))
+            .query(&query)
+            .body(body)
+            .timeout(TIMEOUT)
+    });
+    let (status, answered, body) = sent.await?;
+    let mut response = (status, body).into_response();
+    for name in [header::CONTENT_TYPE, header::RETRY_AFTER, header::HeaderName::from_static("idempotent-replayed")] {
+        response.headers_mut().extend(answered.get(&name).map(|value| (name, value.clone())));
+    }
+    Ok(response)
+}

@@ -1,0 +1,74 @@
+//! The routes that services call: the broker's, and the inbox for the last message of a chain.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, body::Bytes, extract::State, routing::post};
+use futures::future::join_all;
+use txshop_runtime::extract::AnyJson;
+use txshop_wire::{
+    Answer, Batch, Call, Code, Decision, Op, Outcome, Problem, Replies, Status, Step, json,
+    message::{HalfMessage, Verdict},
+};
+
+use super::Shared;
+use crate::{Coordinator, driver::Driver, modes::messages, recovery};
+
+pub fn routes() -> Router<Arc<Coordinator>> {
+    Router::new()
+        .route("/internal/batch", post(inbox))
+        .route(
+            "/internal/half",
+            post(async |State(coordinator): Shared, AnyJson(half): AnyJson<HalfMessage>| {
+                coordinator.broker.store(&half).await.map(Json)
+            }),
+        )
+        .route(
+            "/internal/verdict",
+            post(async |State(coordinator): Shared, AnyJson(verdict): AnyJson<Verdict>| {
+                coordinator.broker.resolve(verdict).await.map(Json)
+            }),
+        )
+}
+
+async fn inbox(State(coordinator): Shared, body: Bytes) -> Result<Json<Replies>, Problem> {
+    let calls: Vec<_> = json::parse::<Batch>(&body)?.calls()?.map(|(call, _)| call).collect();
+    // A log write that is dropped half way would leave the order's driver and its client uninformed.
+    let received = tokio::spawn(async move {
+        let coordinator = &coordinator;
+        join_all(calls.into_iter().map(|call| async { receive(coordinator, call?).await })).await
+    });
+    let answers = received.await.map_err(|panic| Code::Internal.because(panic.to_string()))?;
+    Ok(Json(answers.into_iter().collect()))
+}
+
+async fn receive(coordinator: &Arc<Coordinator>, call: Call) -> Answer {
+    let driver = match coordinator.in_flight.get(call.body.tx_id) {
+        Some(order) => Driver { coordinator: Arc::clone(coordinator), order },
+        None => match coordinator.log.find(call.body.tx_id).await? {
+            Some(stored) if stored.status == Status::Pending => {
+                Box::pin(recovery::restore(coordinator, stored)).await?
+            }
+            _ => return Ok(Outcome::Duplicate.into()),
+        },
+    };
+    let (order, chain) = (&driver.order, *call.chain.unwrap_or_default());
+    let ending = match (call.op.step, chain.reason) {
+        _ if call.op.mode != order.mode || !order.mode.uses_messages() => None,
+        (Step::Commit, _) => Some(Decision::Commit),
+        (Step::Undo, reason) => reason.map(Decision::Abort),
+        _ => None,
+    };
+    let ending = ending.ok_or_else(|| Code::InvalidField.because("this is not the end of that order's chain"))?;
+    {
+        // The chain made up its mind with its last first-phase step.
+        let forward = Op { mode: order.mode, step: Step::Forward }.word();
+        let first_phase = chain.timeline.0.iter().filter(|event| Some(&*event.op) == forward);
+        let decided_us = first_phase.map(|event| event.end_us().min(order.now_us())).max();
+        let mut progress = order.progress.lock();
+        progress.decided_at = progress.decided_at.or(decided_us.map(|us| order.time_at(us)));
+        progress.total_cents = call.body.total_cents.map(|total| total.get());
+        progress.timeline.absorb(chain.timeline);
+    }
+    messages::record(&driver, ending).await;
+    Ok(Outcome::Applied.into())
+}

@@ -1,0 +1,157 @@
+//! `POST /orders`.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::State,
+    http::{HeaderMap, HeaderValue, StatusCode, header::LOCATION},
+    response::{IntoResponse, Response},
+};
+use tokio::{sync::oneshot, time::sleep};
+use txshop_runtime::{
+    backoff,
+    extract::{header, idempotency_key, list_header},
+    status::Problems,
+};
+use txshop_wire::{Code, Mode, Name, NewOrder, Order, Problem, Status, digest, fault::Faults, fingerprint, json};
+use uuid::Uuid;
+
+use super::{Shared, orders::current_view};
+use crate::{
+    Coordinator,
+    driver::Driver,
+    log::{Begun, Key},
+    modes,
+    open_order::{OpenOrder, Terms},
+};
+
+const DEFAULT_TIMEOUT_MS: u64 = 5_000;
+const MAX_TIMEOUT_MS: u64 = 3_600_000;
+const DEFAULT_WAIT_S: u64 = 10;
+const MAX_WAIT_S: u64 = 3_600;
+
+/// Place an order
+#[utoipa::path(post, path = "/orders", tag = "orders", request_body = NewOrder,
+    params(
+        ("X-Tx-Mode" = Option<Mode>, Header, nullable = false, description = "`tcc` by default."),
+        ("Idempotency-Key" = Option<Name>, Header, nullable = false, description = "The same request under the same key gets the same order."),
+        ("Prefer" = Option<String>, Header, nullable = false, description = "`respond-async`, or `wait=SECONDS` (10 by default)."),
+        ("X-Tx-Timeout-Ms" = Option<u32>, Header, nullable = false, minimum = 1, maximum = 3600000,
+            description = "How long the first phase may take. 5000 by default."),
+        ("X-Tx-Fault" = Option<String>, Header, nullable = false, description = "Such as `payment.forward=lose-reply`. Needs `--lab`."),
+    ),
+    responses(
+        (status = 201, body = Order, description = "Committed."),
+        (status = 202, body = Order, description = "Pending. It will finish without the client."),
+        (status = 409, body = Order, description = "Aborted; `reason` says why."),
+        Problems,
+    ))]
+pub async fn place_order(State(coordinator): Shared, headers: HeaderMap, body: Bytes) -> Result<Response, Problem> {
+    coordinator.readiness.check_not_draining()?;
+    coordinator.in_flight.check_room()?;
+    let terms = read_terms(&coordinator, &headers)?;
+    let request: NewOrder = json::parse(&body)?;
+    let key = idempotency_key(&headers)?.map(|key| Key {
+        hash: Uuid::from_u128(digest(&(&request.customer, key))),
+        fingerprint: fingerprint(&(terms.mode, request.items.totals())),
+    });
+    let patience = read_patience(&headers);
+    let order = Arc::new(OpenOrder::accept(request, terms, Arc::clone(&coordinator.flows.current)));
+    let driver = Driver { coordinator: Arc::clone(&coordinator), order: Arc::clone(&order) };
+
+    match (start(driver, key, body.len()).await?, key) {
+        (Begun::KeyTaken, Some(key)) => Box::pin(replay(&coordinator, key, patience)).await,
+        _ => {
+            wait_at_most(&coordinator, patience, order.settled.wait()).await;
+            Ok(order.settled.get().map_or_else(|| respond(&order.view()), respond))
+        }
+    }
+}
+
+/// Logs the order and drives it, in a task of its own: axum drops a handler whose client has left.
+async fn start(driver: Driver, key: Option<Key>, bytes: usize) -> Result<Begun, Problem> {
+    let slot = driver.coordinator.in_flight.enter(&driver.order);
+    let (report, begun) = oneshot::channel();
+    tokio::spawn(async move {
+        let begun = driver.coordinator.log.begin(Arc::clone(&driver.order), key, bytes).await;
+        let is_ours = matches!(begun, Ok(Begun::New));
+        let _ = report.send(begun);
+        if is_ours {
+            modes::drive(&driver).await;
+        }
+        drop(slot);
+    });
+    begun.await.unwrap_or_else(|_| Err(Code::OutcomeUnknown.because("the order's task has died")))
+}
+
+/// The earlier order may be on any coordinator, so this falls back on the log.
+async fn replay(coordinator: &Coordinator, key: Key, patience: Duration) -> Result<Response, Problem> {
+    let id = coordinator.log.order_of(key).await?;
+    let mut order = current_view(coordinator, id).await?;
+    let settled = async {
+        let mut polls = 0;
+        while order.status == Status::Pending {
+            polls += 1;
+            match coordinator.in_flight.get(id) {
+                Some(ours) => drop(tokio::time::timeout(Duration::from_secs(1), ours.settled.wait()).await),
+                None => sleep(backoff::after(polls.min(4))).await,
+            }
+            if let Ok(now) = current_view(coordinator, id).await {
+                order = now;
+            }
+        }
+    };
+    wait_at_most(coordinator, patience, settled).await;
+    Ok(([("idempotent-replayed", "true")], respond(&order)).into_response())
+}
+
+async fn wait_at_most(coordinator: &Coordinator, patience: Duration, settled: impl Future) {
+    if !patience.is_zero() {
+        let _ = tokio::time::timeout(patience, coordinator.stopping.run_until_cancelled(settled)).await;
+    }
+}
+
+fn respond(order: &Order) -> Response {
+    let status = match order.status {
+        Status::Committed => StatusCode::CREATED,
+        Status::Aborted => StatusCode::CONFLICT,
+        Status::Pending => StatusCode::ACCEPTED,
+    };
+    let mut response = (status, Json(order)).into_response();
+    response.headers_mut().extend(HeaderValue::try_from(format!("/orders/{}", order.id)).map(|path| (LOCATION, path)));
+    response
+}
+
+fn read_terms(coordinator: &Coordinator, headers: &HeaderMap) -> Result<Terms, Problem> {
+    let flow = &coordinator.flows.current;
+    let mode = header(headers, "x-tx-mode")?.map_or(Ok(Mode::Tcc), str::parse)?;
+    flow.check_mode(mode)?;
+    let faults = list_header(headers, "x-tx-fault");
+    if !coordinator.lab && (mode == Mode::None || !faults.is_empty()) {
+        return Err(Code::LabOnly.because("X-Tx-Fault and mode none need a shop that was started with --lab"));
+    }
+    let timeout_ms = match header(headers, "x-tx-timeout-ms")?.map_or(Ok(DEFAULT_TIMEOUT_MS), str::parse) {
+        Ok(timeout_ms @ 1..=MAX_TIMEOUT_MS) => timeout_ms,
+        _ => {
+            return Err(Code::InvalidHeader
+                .because(format!("X-Tx-Timeout-Ms: must be a whole number from 1 to {MAX_TIMEOUT_MS}")));
+        }
+    };
+    Ok(Terms {
+        mode,
+        timeout: Duration::from_millis(timeout_ms),
+        faults: if faults.is_empty() { Faults::default() } else { flow.parse_faults(&faults, mode)? },
+        traceparent: header(headers, "traceparent").unwrap_or_default().map(str::to_owned),
+    })
+}
+
+/// As RFC 7240 asks, a preference that is not understood is ignored.
+fn read_patience(headers: &HeaderMap) -> Duration {
+    let prefer = list_header(headers, "prefer").to_ascii_lowercase().replace([' ', '"'], "");
+    let preferences = || prefer.split([',', ';']);
+    let wait_s = preferences().find_map(|preference| preference.strip_prefix("wait=")?.parse().ok());
+    let default_s = if preferences().any(|preference| preference == "respond-async") { 0 } else { DEFAULT_WAIT_S };
+    Duration::from_secs(wait_s.unwrap_or(default_s).min(MAX_WAIT_S))
+}

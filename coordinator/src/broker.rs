@@ -1,0 +1,132 @@
+//! The broker of mode `mq`. A half message waits in one table, where no consumer looks. Its verdict
+//! either moves its messages to the queue or drops them, and the first verdict is final. If none comes,
+//! the broker asks the producer, for as long as it takes.
+
+use std::{sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
+use futures::future::join_all;
+use sqlx::PgPool;
+use txshop_queue::Queue;
+use txshop_runtime::{
+    db::{Churn, Connections, Database, column},
+    link::CALL_TIMEOUT,
+    options::RoleOptions,
+    with_connection,
+};
+use txshop_wire::{
+    Event, Problem, Role, Stuck,
+    message::{HalfMessage, Undelivered, Verdict},
+};
+use uuid::Uuid;
+
+use crate::Coordinator;
+
+const CHECK_BACK_TICK: Duration = Duration::from_millis(500);
+
+const STORE: &str = "
+    INSERT INTO half_messages (id, producer, destinations, tx_ids, alone, calls) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT DO NOTHING";
+
+const RESOLVE: &str = "
+    WITH resolved AS (
+        DELETE FROM half_messages WHERE id = $1 RETURNING destinations, tx_ids, alone, calls
+    ), queued AS (
+        INSERT INTO messages (destination, tx_id, alone, call)
+        SELECT unnest(destinations), unnest(tx_ids), unnest(alone), unnest(calls) FROM resolved WHERE $2
+    )
+    SELECT destinations FROM resolved WHERE $2";
+
+const CLAIM_SILENT: &str = "
+    UPDATE half_messages SET check_at = now() + interval '1 second', checks = checks + 1
+    WHERE id = ANY(ARRAY(SELECT id FROM half_messages WHERE check_at <= now() ORDER BY check_at LIMIT 64 FOR UPDATE SKIP LOCKED))
+    RETURNING id, producer, tx_ids";
+
+pub struct Broker {
+    pub queue: Queue,
+    connections: Connections,
+    pool: PgPool,
+    churn: Churn,
+}
+
+impl Broker {
+    pub fn new(database: &Database, options: &RoleOptions) -> anyhow::Result<Self> {
+        Ok(Self {
+            queue: Queue::new(database, options, Role::ALL, None)?,
+            connections: database.reserve(8),
+            pool: database.pool.clone(),
+            churn: database.vacuum_as_it_churns("half_messages"),
+        })
+    }
+
+    pub async fn store(&self, half: &HalfMessage) -> Result<(), Problem> {
+        self.churn.add(half.messages.len());
+        let insert = sqlx::query(STORE)
+            .bind(half.id)
+            .bind(half.producer)
+            .bind(column(&half.messages, |message| message.destination))
+            .bind(column(&half.messages, |message| message.tx_id))
+            .bind(column(&half.messages, |message| message.alone))
+            .bind(column(&half.messages, |message| &message.call));
+        with_connection!(self.connections, |connection| insert.execute(connection)).await.map(drop)
+    }
+
+    pub async fn resolve(&self, verdict: Verdict) -> Result<(), Problem> {
+        let resolve = sqlx::query_scalar(RESOLVE).bind(verdict.id).bind(verdict.committed);
+        let destinations: Option<Vec<Role>> =
+            with_connection!(self.connections, |connection| resolve.fetch_optional(connection)).await?;
+        self.queue.wake(destinations.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Queued messages, and half messages that await their verdict.
+    pub async fn count(&self) -> Result<u64, Problem> {
+        let halves: i64 = sqlx::query_scalar("SELECT count(*) FROM half_messages").fetch_one(&self.pool).await?;
+        Ok(halves.unsigned_abs() + self.queue.count().await?)
+    }
+
+    pub async fn undelivered(&self, tx_ids: &[Uuid]) -> Result<Vec<Undelivered>, Problem> {
+        let silent = sqlx::query_as(
+            "SELECT tx_id, call, created_at, producer, checks, check_at
+             FROM half_messages, unnest(tx_ids, calls) AS half (tx_id, call) WHERE checks > 0 AND tx_id = ANY($1)",
+        );
+        let silent: Vec<(Uuid, String, DateTime<Utc>, Role, i32, DateTime<Utc>)> =
+            silent.bind(tx_ids).fetch_all(&self.pool).await?;
+        let mut undelivered = self.queue.undelivered(tx_ids).await?;
+        undelivered.extend(silent.into_iter().map(|(tx_id, call, created_at, producer, checks, check_at)| {
+            let last_error = Some(format!("half message: {producer} has not answered the check-back"));
+            Undelivered::new(
+                tx_id,
+                created_at,
+                &call,
+                Stuck { attempts: Some(checks), last_error, next_retry_at: Some(check_at) },
+            )
+        }));
+        Ok(undelivered)
+    }
+}
+
+pub async fn check_back_forever(coordinator: &Arc<Coordinator>) {
+    loop {
+        tokio::time::sleep(CHECK_BACK_TICK).await;
+        let claim = sqlx::query_as(CLAIM_SILENT);
+        let silent: Result<Vec<(Uuid, Role, Vec<Uuid>)>, Problem> =
+            with_connection!(coordinator.broker.connections, |connection| claim.fetch_all(connection)).await;
+        join_all(silent.iter().flatten().map(|(id, producer, tx_ids)| async {
+            if let Err(problem) = check_back(coordinator, *id, *producer, tx_ids).await {
+                tracing::debug!("a check-back will be made again: {problem}");
+            }
+        }))
+        .await;
+    }
+}
+
+async fn check_back(coordinator: &Coordinator, id: Uuid, producer: Role, tx_ids: &[Uuid]) -> Result<(), Problem> {
+    let verdict: Verdict = coordinator.flows.service(producer).post("check-back", &id, CALL_TIMEOUT).await?;
+    let outcome = if verdict.committed { "commit" } else { "rollback" };
+    metrics::counter!("txshop_check_backs_total", "verdict" => outcome).increment(1);
+    for order in tx_ids.iter().filter_map(|id| coordinator.in_flight.get(*id)) {
+        order.progress.lock().timeline.push(Event::moment(producer.name(), "check-back", outcome, order.now_us()));
+    }
+    coordinator.broker.resolve(verdict).await
+}

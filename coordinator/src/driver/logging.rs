@@ -1,0 +1,129 @@
+//! A driver's writes to the log. Each is repeated until its result is known, and a driver that loses a
+//! race learns the winner's decision.
+
+use txshop_runtime::backoff;
+use txshop_wire::{Decision, Order, Phase, Problem, Status, Stuck, json};
+
+use super::Driver;
+use crate::log::{Checkpoint, Settlement};
+
+impl Driver {
+    /// Saves the timeline, the faults that are left, and why the order is stuck.
+    pub async fn save(&self) {
+        let _writing = self.order.writing.lock().await;
+        if !self.order.settled.initialized() {
+            self.checkpoint(None).await;
+        }
+        if self.order.settled.initialized() {
+            let timeline = self.order.progress.lock().timeline.clone();
+            if let Err(problem) = self.coordinator.log.amend_timeline(self.order.id, timeline).await {
+                tracing::debug!(order_id = %self.order.id, "a late event is not in the timeline: {problem}");
+            }
+        }
+    }
+
+    pub(super) async fn log_decision(&self, proposal: Decision) -> Decision {
+        let _writing = self.order.writing.lock().await;
+        loop {
+            self.checkpoint(Some(&proposal)).await;
+            if let Some(decision) = self.order.progress.lock().decision.clone() {
+                return decision;
+            }
+            // Nothing may be confirmed or undone on a decision that the log does not hold.
+            tracing::error!(order_id = %self.order.id, "the order has vanished from the log");
+            tokio::time::sleep(backoff::after(usize::MAX)).await;
+        }
+    }
+
+    async fn checkpoint(&self, proposal: Option<&Decision>) {
+        let order = &self.order;
+        let write = || {
+            let progress = order.progress.lock();
+            let decided_at = progress.decided_at.unwrap_or_else(|| order.now());
+            self.coordinator.log.checkpoint(Checkpoint {
+                id: order.id,
+                proposal: proposal.map(|proposal| (proposal.clone(), decided_at)),
+                total_cents: progress.total_cents,
+                timeline: json::text(&progress.timeline),
+                faults: (!progress.faults.is_empty()).then(|| json::text(&progress.faults)),
+                stuck: progress.stuck.clone(),
+            })
+        };
+        match self.until_known(write).await {
+            Some(Some((decision, decided_at))) => {
+                let mut progress = order.progress.lock();
+                (progress.decision, progress.decided_at) = (Some(decision), Some(decided_at));
+            }
+            Some(None) => {}
+            None => Box::pin(self.refresh()).await,
+        }
+    }
+
+    /// Finishes the order with `decision`, if the log holds that already (`is_logged`) or else holds none.
+    pub(super) async fn log_settlement(&self, decision: &Decision, is_logged: bool) -> bool {
+        let order = &self.order;
+        let _writing = order.writing.lock().await;
+        if order.settled.initialized() {
+            return false;
+        }
+        let (pending, settled_at) = (order.view(), order.now());
+        let decided_at = order.progress.lock().decided_at.unwrap_or(settled_at);
+        let write = || {
+            let progress = order.progress.lock();
+            self.coordinator.log.settle(Settlement {
+                id: order.id,
+                decision: decision.clone(),
+                is_logged,
+                total_cents: progress.total_cents,
+                decided_at,
+                settled_at,
+                timeline: json::text(&progress.timeline),
+            })
+        };
+        if !self.until_known(write).await {
+            Box::pin(self.refresh()).await;
+            return false;
+        }
+        let status = decision.status();
+        tracing::debug!(order_id = %order.id, mode = %order.mode, %status, "settled");
+        let labels = [("mode", order.mode.as_str()), ("result", status.into())];
+        metrics::counter!("txshop_orders_total", &labels).increment(1);
+        metrics::histogram!("txshop_order_duration_seconds", &labels[..1]).record(order.age());
+        order.progress.lock().decision = Some(decision.clone());
+        let _ = order.settled.set(Order {
+            status,
+            phase: Phase::Settled,
+            reason: decision.reason().cloned(),
+            decided_at: Some(decided_at),
+            settled_at: Some(settled_at),
+            stuck: Stuck::default(),
+            ..pending
+        });
+        true
+    }
+
+    /// Learns what another driver has logged.
+    pub(super) async fn refresh(&self) {
+        let Some(stored) = self.until_known(|| self.coordinator.log.find(self.order.id)).await else { return };
+        if let Some(decision) = stored.decision() {
+            let mut progress = self.order.progress.lock();
+            (progress.decision, progress.decided_at) = (Some(decision), stored.decided_at);
+            progress.total_cents = stored.total_cents.or(progress.total_cents);
+        }
+        if stored.status != Status::Pending {
+            let _ = self.order.settled.set(stored.view());
+        }
+    }
+
+    async fn until_known<T, F: Future<Output = Result<T, Problem>>>(&self, mut attempt: impl FnMut() -> F) -> T {
+        let mut failures = 0;
+        loop {
+            match attempt().await {
+                Ok(known) => return known,
+                Err(problem) => tracing::debug!(order_id = %self.order.id, "the log did not answer: {problem}"),
+            }
+            failures += 1;
+            tokio::time::sleep(backoff::after(failures)).await;
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Leases and adoption. Safety never rests on a lease: two drivers of one order agree through the log's
+//! compare-and-set. The lease only says when taking over is worth while.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+use txshop_runtime::with_connection;
+use txshop_wire::{Code, Event, Problem, Role, Status};
+use uuid::Uuid;
+
+use crate::{Coordinator, driver::Driver, log::Stored, modes, open_order::OpenOrder};
+
+const TICK: Duration = Duration::from_millis(400);
+const LEASE: Duration = Duration::from_millis(1_500);
+
+/// Renews the lease, forgets long-dead coordinators, and measures the log.
+const RENEW: &str = "
+    WITH renewed AS (
+        INSERT INTO coordinators VALUES ($1, now() + make_interval(secs => $2))
+        ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until
+    ), forgotten AS (
+        DELETE FROM coordinators WHERE id <> $1 AND lease_until < now() - interval '1 hour'
+    )
+    SELECT EXISTS (SELECT FROM coordinators WHERE id <> $1 AND lease_until > now()),
+           count(*), coalesce(date_part('epoch', now() - min(logged_at)), 0)
+    FROM open_orders";
+
+/// Gives the orders that it adopts, and those of our own that may lack a driver or await a retry.
+const ADOPT: &str = "
+    WITH adopted AS (
+        UPDATE open_orders SET owner = $1 WHERE id = ANY(ARRAY(
+            SELECT id FROM open_orders
+            WHERE owner <> $1 AND owner NOT IN (SELECT id FROM coordinators WHERE lease_until > now())
+            LIMIT $2 FOR UPDATE SKIP LOCKED
+        )) RETURNING id
+    )
+    SELECT id, false FROM adopted
+    UNION ALL
+    SELECT id, retry_requested FROM open_orders WHERE owner = $1 AND logged_at < now() - interval '0.5 seconds'";
+
+pub async fn keep_lease_and_adopt(coordinator: &Arc<Coordinator>) {
+    let mut was_healthy = true;
+    loop {
+        let result = tick(coordinator).await;
+        match (&result, was_healthy) {
+            (Err(problem), true) => tracing::warn!("cannot renew the lease: {problem}"),
+            (Ok(()), false) => tracing::info!("the log answers again"),
+            _ => {}
+        }
+        was_healthy = result.is_ok();
+        sleep(TICK).await;
+    }
+}
+
+async fn tick(coordinator: &Arc<Coordinator>) -> Result<(), Problem> {
+    let Coordinator { id, log, in_flight, readiness, .. } = &**coordinator;
+    let renew = sqlx::query_as(RENEW).bind(id).bind(LEASE.as_secs_f64());
+    let (has_company, pending, oldest_s): (bool, i64, f64) =
+        with_connection!(log.connections, |connection| renew.fetch_one(connection)).await?;
+    in_flight.set_company(has_company);
+    metrics::gauge!("txshop_pending_orders").set(pending as f64);
+    metrics::gauge!("txshop_oldest_pending_order_seconds").set(oldest_s);
+    if pending == 0 || readiness.check_not_draining().is_err() {
+        return Ok(());
+    }
+
+    let adopt = sqlx::query_as(ADOPT).bind(id).bind(in_flight.room_for_adoption() as i64);
+    let ours: Vec<(Uuid, bool)> = with_connection!(log.connections, |connection| adopt.fetch_all(connection)).await?;
+    let mut driverless = Vec::new();
+    for (id, retry_requested) in ours {
+        match in_flight.get(id) {
+            Some(order) if retry_requested => order.retry_now.notify_waiters(),
+            Some(_) => {}
+            None => driverless.push(take_over(coordinator, id)),
+        }
+    }
+    let taken = join_all(driverless).await.into_iter().filter(|taken| *taken).count();
+    if taken > 0 {
+        tracing::info!("took over {taken} unfinished orders");
+        metrics::counter!("txshop_takeovers_total").increment(taken as u64);
+    }
+    Ok(())
+}
+
+/// An order that cannot be read says so in the stuck list, and is tried again at the next tick.
+async fn take_over(coordinator: &Arc<Coordinator>, id: Uuid) -> bool {
+    let restored = match coordinator.log.find(id).await {
+        Ok(Some(stored)) if stored.status == Status::Pending => restore(coordinator, stored).await,
+        Ok(_) => return false,
+        Err(problem) => Err(problem),
+    };
+    let driver = match restored {
+        Ok(driver) => driver,
+        Err(problem) => {
+            let note =
+                sqlx::query("UPDATE open_orders SET last_error = $2 WHERE id = $1 AND last_error IS DISTINCT FROM $2");
+            let noted = note.bind(id).bind(&problem.detail).execute(&coordinator.database.pool).await;
+            if noted.is_ok_and(|noted| noted.rows_affected() > 0) {
+                tracing::error!(order_id = %id, "{problem}");
+            }
+            return false;
+        }
+    };
+    let Some(slot) = coordinator.in_flight.enter(&driver.order) else { return false };
+    {
+        let timeline = &mut driver.order.progress.lock().timeline;
+        timeline.abandon_calls();
+        timeline.push(Event::moment(Role::Coordinator.name(), "takeover", "adopted", driver.order.now_us()));
+    }
+    tokio::spawn(async move {
+        modes::drive(&driver).await;
+        drop(slot);
+    });
+    true
+}
+
+pub async fn restore(coordinator: &Arc<Coordinator>, stored: Stored) -> Result<Driver, Problem> {
+    let flow = coordinator.flows.get(stored.flow_id.unwrap_or_default(), &coordinator.database.pool).await;
+    let flow = flow.map_err(|error| Code::Unavailable.because(format!("cannot resume the order: {error:#}")))?;
+    Ok(Driver { coordinator: Arc::clone(coordinator), order: Arc::new(OpenOrder::restore(stored, flow)) })
+}
+
+/// Lets another coordinator adopt at once, instead of when the lease runs out.
+pub async fn give_up_lease(coordinator: &Coordinator) {
+    let delete = sqlx::query("DELETE FROM coordinators WHERE id = $1").bind(coordinator.id);
+    if coordinator.readiness.check().is_ok() {
+        let _ = timeout(Duration::from_millis(500), delete.execute(&coordinator.database.pool)).await;
+    }
+}

@@ -1,0 +1,32 @@
+//! What a service shows the audit: plain reads that share no logic with the code that wrote the rows.
+
+use txshop_wire::{
+    Problem,
+    audit::{Books, ITEMS_HASH_SQL, LedgerPage, LedgerRange},
+};
+
+use crate::{Participant, xa::Branch};
+
+pub async fn balance(participant: &Participant, recount: bool) -> Result<Books, Problem> {
+    let imbalances = match participant.table.as_ref().filter(|_| recount) {
+        // One statement is one snapshot.
+        Some(table) => sqlx::query_scalar(table.sql.imbalances).fetch_all(&participant.database.pool).await?,
+        None => Vec::new(),
+    };
+    Ok(Books { imbalances, undelivered: participant.outbox.queue.count().await? })
+}
+
+pub async fn ledger_page(participant: &Participant, range: &LedgerRange) -> Result<LedgerPage, Problem> {
+    let mut connection = participant.database.pool.acquire().await?;
+    // Branches first: one that commits in between is then seen twice, rather than not at all.
+    let branches = Branch::find(participant, &mut connection, None).await?;
+    let in_range = |tx_id: &uuid::Uuid| range.after < *tx_id && *tx_id <= range.through;
+    let prepared = branches.iter().map(|branch| branch.tx_id).filter(in_range).collect();
+    let select = format!(
+        "SELECT tx_id, state::text, times, customer, {ITEMS_HASH_SQL}, total_cents
+         FROM ledger WHERE tx_id > $1 AND tx_id <= $2 ORDER BY tx_id LIMIT $3"
+    );
+    let entries =
+        sqlx::query_as(sqlx::AssertSqlSafe(select)).bind(range.after).bind(range.through).bind(i64::from(range.limit));
+    Ok(LedgerPage { entries: entries.fetch_all(&mut *connection).await?, prepared })
+}

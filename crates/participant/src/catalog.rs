@@ -1,0 +1,133 @@
+//! Creating, reading and supplying a service's rows. The service brings the SQL.
+
+use std::collections::HashSet;
+
+use axum::{
+    Json,
+    body::Bytes,
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use sqlx::{
+    AssertSqlSafe, FromRow, PgPool, Postgres,
+    postgres::{PgArguments, PgRow},
+    query::QueryAs,
+};
+use txshop_runtime::{db::column, extract::idempotency_key};
+use txshop_wire::{
+    Amount, Code, Name, Page, Problem,
+    catalog::{OneOrMany, Paging},
+    digest, json,
+};
+use uuid::Uuid;
+
+pub type Insert<'a, Row> = QueryAs<'a, Postgres, Row, PgArguments>;
+
+pub struct Catalog<Row> {
+    /// Such as "product".
+    pub noun: &'static str,
+    /// The column that names a row, and its value in one.
+    pub key: &'static str,
+    pub name_of: fn(&Row) -> &Name,
+    /// Gives every row.
+    pub select: &'static str,
+    /// Adds `$2` to the row named `$1`, and gives the row.
+    pub supply: &'static str,
+}
+
+impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
+    /// Creates one row or an array of them, all or nothing.
+    pub async fn create<New: DeserializeOwned>(
+        &self,
+        pool: &PgPool,
+        body: &Bytes,
+        name_of: fn(&New) -> &Name,
+        insert: fn(&[New]) -> Insert<'_, Row>,
+    ) -> Result<(StatusCode, Json<OneOrMany<Row>>), Problem> {
+        let is_array = json::parse::<&RawValue>(body)?.get().starts_with('[');
+        let new: Vec<New> = if is_array { json::parse(body)? } else { vec![json::parse(body)?] };
+        self.check_new(pool, &column(&new, name_of)).await?;
+        let mut rows = insert(&new).fetch_all(pool).await?;
+        let one = rows.pop_if(|_| !is_array);
+        Ok((StatusCode::CREATED, Json(one.map_or(OneOrMany::Many(rows), OneOrMany::One))))
+    }
+
+    async fn check_new(&self, pool: &PgPool, names: &[&Name]) -> Result<(), Problem> {
+        let Self { noun, key, select, .. } = self;
+        let mut seen = HashSet::new();
+        for name in names {
+            if matches!(&***name, "." | "..") {
+                return Err(Code::InvalidField.because(format!("{key}: no URL can name a {noun} called \"{name}\"")));
+            }
+            if !seen.insert(name) {
+                return Err(Code::AlreadyExists.because(format!("{noun} {name} is given twice")));
+            }
+        }
+        let existing = sqlx::query_as(AssertSqlSafe(format!("{select} WHERE {key} = ANY($1) LIMIT 1"))).bind(names);
+        match existing.fetch_optional(pool).await? {
+            Some(row) => Err(Code::AlreadyExists.because(format!("{noun} {} already exists", (self.name_of)(&row)))),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn get(&self, pool: &PgPool, name: &Name) -> Result<Json<Row>, Problem> {
+        let query = sqlx::query_as(AssertSqlSafe(format!("{} WHERE {} = $1", self.select, self.key))).bind(name);
+        query.fetch_optional(pool).await?.map(Json).ok_or_else(|| self.not_found(name))
+    }
+
+    pub async fn page(&self, pool: &PgPool, paging: &Paging) -> Result<Json<Page<Row>>, Problem> {
+        let (Self { key, select, .. }, size) = (self, Page::<Row>::size(paging.limit)?);
+        let sql = format!("{select} WHERE {key} > $1 AND starts_with({key}, $2) ORDER BY {key} LIMIT $3");
+        let (cursor, prefix) =
+            (paging.cursor.as_deref().unwrap_or_default(), paging.prefix.as_deref().unwrap_or_default());
+        let rows =
+            sqlx::query_as(AssertSqlSafe(sql)).bind(cursor).bind(prefix).bind(size as i64 + 1).fetch_all(pool).await?;
+        Ok(Json(Page::of(rows, size, |row| (self.name_of)(row).to_string())))
+    }
+
+    /// A restock or a deposit. Its `Idempotency-Key` is scoped to the row.
+    pub async fn supply(
+        &self,
+        pool: &PgPool,
+        name: &Name,
+        amount: Amount,
+        headers: &HeaderMap,
+    ) -> Result<Response, Problem> {
+        let key_hash = idempotency_key(headers)?.map(|key| Uuid::from_u128(digest(&(name, key))));
+        let mut transaction = pool.begin().await?;
+        if let Some(key_hash) = key_hash {
+            let claim = sqlx::query("INSERT INTO supply_keys VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            if claim.bind(key_hash).bind(amount.get()).execute(&mut *transaction).await?.rows_affected() == 0 {
+                transaction.rollback().await?;
+                return self.replay(pool, name, amount, key_hash).await;
+            }
+        }
+        let supplied =
+            sqlx::query_as(self.supply).bind(name).bind(amount.get()).fetch_optional(&mut *transaction).await;
+        let row: Option<Row> =
+            supplied.map_err(|error| match error.as_database_error().and_then(|error| error.code()) {
+                Some(state) if state == "22003" => {
+                    Code::AmountTooLarge.because(format!("the total ever supplied to {name} would pass {}", i64::MAX))
+                }
+                _ => error.into(),
+            })?;
+        let row = row.ok_or_else(|| self.not_found(name))?;
+        transaction.commit().await?;
+        Ok(Json(row).into_response())
+    }
+
+    async fn replay(&self, pool: &PgPool, name: &Name, amount: Amount, key_hash: Uuid) -> Result<Response, Problem> {
+        let first = sqlx::query_scalar("SELECT amount FROM supply_keys WHERE key_hash = $1").bind(key_hash);
+        let first: i64 = first.fetch_one(pool).await?;
+        if first != amount.get() {
+            return Err(Code::IdempotencyKeyReused.because(format!("this Idempotency-Key was used to add {first}")));
+        }
+        Ok(([("idempotent-replayed", "true")], self.get(pool, name).await?).into_response())
+    }
+
+    fn not_found(&self, name: &Name) -> Problem {
+        Code::NotFound.because(format!("there is no {} {name}", self.noun))
+    }
+}

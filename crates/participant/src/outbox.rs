@@ -1,0 +1,42 @@
+//! The outbox, or local message table. The point of no return is the local commit: the business change
+//! and its message are rows of one transaction, so either both exist or neither does.
+//!
+//! ```text
+//! service              its database          relay             next service
+//!    |-- BEGIN, change ---->|                  |                    |
+//!    |-- insert message --->|                  |                    |
+//!    |-- COMMIT ----------->|                  |                    |
+//!    |-- wake -------------------------------->|                    |
+//!    |                      |<---- claim ------|-- deliver -------->|  its barrier drops repeats
+//!    |                      |<---- delete -----|<-- answer ---------|
+//! ```
+
+use std::time::Duration;
+
+use sqlx::PgConnection;
+use txshop_queue::Queue;
+use txshop_runtime::{db::Database, options::RoleOptions};
+use txshop_wire::{Role, message::Message};
+
+use crate::chain;
+
+pub struct Outbox {
+    pub queue: Queue,
+}
+
+impl Outbox {
+    pub fn new(role: Role, database: &Database, options: &RoleOptions) -> anyhow::Result<Self> {
+        let poll_only = options.tuning.outbox_poll_ms.map(Duration::from_millis);
+        Ok(Self { queue: Queue::new(database, options, chain::destinations(role), poll_only)? })
+    }
+
+    /// Inside the business transaction.
+    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<()> {
+        if messages.is_empty() { Ok(()) } else { Queue::insert(transaction, messages).await }
+    }
+
+    /// After its commit. If this is never reached, the relay's poll finds the messages.
+    pub fn committed(&self, messages: &[Message]) {
+        self.queue.wake(messages.iter().map(|message| message.destination));
+    }
+}

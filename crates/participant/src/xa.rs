@@ -1,0 +1,180 @@
+//! XA, as a service sees it: a prepare is an ordinary first phase that ends in `PREPARE TRANSACTION`
+//! instead of `COMMIT`. From then on its rows stay locked, through any crash, until it is resolved.
+//!
+//! A refusal is committed, never prepared.
+
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use txshop_runtime::{sabotage::crash_if_asked, with_connection};
+use txshop_wire::{Answer, Code, Done, Mode, Outcome, Problem, Step, fault::CrashPoint};
+use uuid::Uuid;
+
+use crate::{
+    Participant,
+    barrier::{self, Record, Ruling, State},
+    ledger::Ledger,
+    task::Task,
+};
+
+pub const PHASE_TWO_CONNECTIONS: usize = 6;
+/// Each lost race takes another duplicate prepare.
+const MAX_ROLLBACK_ROUNDS: usize = 8;
+
+/// A prepared transaction of ours. Its record is invisible, so its id carries what a repeated prepare
+/// must be answered with.
+pub struct Branch {
+    pub tx_id: Uuid,
+    fingerprint: i64,
+    total_cents: Option<i64>,
+}
+
+pub fn opens_branch(task: &Task, done: &Done) -> bool {
+    task.call.op.mode == Mode::Xa && done.outcome == Outcome::Applied
+}
+
+pub async fn prepare(
+    participant: &Participant,
+    transaction: &mut PgConnection,
+    task: &Task,
+    done: &Done,
+) -> Result<(), Problem> {
+    let (tx_id, fingerprint) = (task.call.body.tx_id, task.fingerprint.unwrap_or_default());
+    let id = Branch { tx_id, fingerprint, total_cents: done.total_cents }.id(participant);
+    // The empty transaction that follows is for the caller's COMMIT.
+    match transaction.execute(AssertSqlSafe(format!("PREPARE TRANSACTION '{id}'; BEGIN"))).await {
+        Ok(_) => Ok(()),
+        Err(error) if has_state(&error, "55000") => Err(Code::XaDisabled.because(format!(
+            "mode xa needs max_prepared_transactions above 0 on the Postgres server of {}",
+            participant.service.role()
+        ))),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The answer to a prepare whose branch already exists.
+pub async fn repeated_prepare(
+    participant: &Participant,
+    connection: &mut PgConnection,
+    task: &Task,
+) -> Result<Option<Answer>, Problem> {
+    if (task.call.op.mode, task.call.op.step) != (Mode::Xa, Step::Forward) {
+        return Ok(None);
+    }
+    let branch = Branch::find(participant, connection, Some(task.call.body.tx_id)).await?.pop();
+    Ok(branch.and_then(|branch| {
+        let mut record = Record::empty(Mode::Xa, State::Tried, Some(branch.fingerprint));
+        record.contents.total_cents = branch.total_cents;
+        reply(barrier::rule(Some(&record), task.call.op, task.fingerprint)).ok()
+    }))
+}
+
+pub async fn commit(participant: &Participant, task: &Task) -> Answer {
+    let answer = with_connection!(participant.xa_phase_two, |connection| async {
+        match resolve(participant, connection, task, "COMMIT").await? {
+            Some(_) => Ok(Ok(Outcome::Applied.into())),
+            // That no branch is left does not say which way it went. The ledger does.
+            None => reply(read_and_rule(connection, task).await?.1),
+        }
+    })
+    .await?;
+    crash_if_asked(CrashPoint::AfterCommit, [&task.call]);
+    answer
+}
+
+/// `ROLLBACK PREPARED` erases the barrier record too, and a duplicate prepare that was waiting then
+/// prepares again. So this repeats until its fence is committed.
+pub async fn rollback(participant: &Participant, task: &Task) -> Answer {
+    let mut undone: Option<Branch> = None;
+    for _ in 0..MAX_ROLLBACK_ROUNDS {
+        let round = with_connection!(participant.xa_phase_two, |connection| async {
+            undone = resolve(participant, connection, task, "ROLLBACK").await?.or(undone.take());
+            // A crash here leaves no branch and no fence. The caller has no answer, so it asks again.
+            let (mut ledger, ruling) = read_and_rule(connection, task).await?;
+            if ruling != Ruling::Fence {
+                return reply(ruling);
+            }
+            let fingerprint = undone.as_ref().map(|branch| branch.fingerprint);
+            ledger.put(task.call.body.tx_id, Record::empty(Mode::Xa, State::Cancelled, fingerprint));
+            ledger.write(connection).await?;
+            Ok(Ok(if undone.is_some() { Outcome::Applied } else { Outcome::EmptyCancel }.into()))
+        });
+        match round.await {
+            Err(lost) if matches!(lost.code, Code::Busy | Code::AlreadyExists) => {}
+            result => {
+                crash_if_asked(CrashPoint::AfterCommit, [&task.call]);
+                return result?;
+            }
+        }
+    }
+    Err(Code::Busy.because("duplicates of the prepare keep arriving"))
+}
+
+/// Commits or rolls back the branch, if there is one.
+async fn resolve(
+    participant: &Participant,
+    connection: &mut PgConnection,
+    task: &Task,
+    verb: &str,
+) -> Result<Option<Branch>, Problem> {
+    let Some(branch) = Branch::find(participant, connection, Some(task.call.body.tx_id)).await?.pop() else {
+        return Ok(None);
+    };
+    match connection.execute(AssertSqlSafe(format!("{verb} PREPARED '{}'", branch.id(participant)))).await {
+        Ok(_) => Ok(Some(branch)),
+        Err(error) if has_state(&error, "42704") => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn read_and_rule(connection: &mut PgConnection, task: &Task) -> Result<(Ledger, Ruling), Problem> {
+    let tx_id = task.call.body.tx_id;
+    let ledger = Ledger::read(connection, &[tx_id]).await?;
+    let ruling = barrier::rule(ledger.get(tx_id), task.call.op, None);
+    Ok((ledger, ruling))
+}
+
+fn reply(ruling: Ruling) -> Result<Answer, Problem> {
+    match ruling {
+        Ruling::Reply(answer) => Ok(answer),
+        _ => Err(Code::Internal.because("an XA record is in a state that XA never writes")),
+    }
+}
+
+fn has_state(error: &sqlx::Error, state: &str) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == state)
+}
+
+impl Branch {
+    /// Ids are unique across the server, and cannot be bound as parameters: nothing here needs quoting.
+    fn prefix(participant: &Participant) -> String {
+        let database: String =
+            participant.database.name().chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
+        format!("txshop:{database}:{}:", participant.service.role())
+    }
+
+    fn id(&self, participant: &Participant) -> String {
+        let total_cents = self.total_cents.map(|total| total.to_string()).unwrap_or_default();
+        format!("{}{}:{}:{total_cents}", Self::prefix(participant), self.tx_id, self.fingerprint)
+    }
+
+    /// This service's branches, or its one for `tx_id`. Nobody else's is ever touched.
+    pub async fn find(
+        participant: &Participant,
+        connection: &mut PgConnection,
+        tx_id: Option<Uuid>,
+    ) -> sqlx::Result<Vec<Self>> {
+        let prefix = Self::prefix(participant);
+        let ids: Vec<String> = sqlx::query_scalar(
+            "SELECT gid FROM pg_prepared_xact()
+             WHERE starts_with(gid, $1) AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())",
+        )
+        .bind(tx_id.map_or_else(|| prefix.clone(), |tx_id| format!("{prefix}{tx_id}:")))
+        .fetch_all(connection)
+        .await?;
+        let parse = |id: &String| {
+            let mut parts = id.strip_prefix(&prefix)?.split(':');
+            let (tx_id, fingerprint) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(Self { tx_id, fingerprint, total_cents: parts.next()?.parse().ok() })
+        };
+        Ok(ids.iter().filter_map(parse).collect())
+    }
+}

@@ -1,0 +1,46 @@
+//! `txshop audit`.
+
+use clap::Args;
+use txshop_wire::audit::{Audit, Finding};
+
+use crate::{
+    output::{self, figure},
+    say,
+    shop::{Address, Common, Shop},
+};
+
+const FINDINGS_SHOWN: usize = 10;
+
+#[derive(Args, Debug)]
+pub struct Options {
+    #[command(flatten)]
+    address: Address,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<bool> {
+    let audit = Shop::new(vec![options.address.url], options.common.token)?.audit(None).await?;
+    if options.common.json {
+        output::json(&audit)?
+    } else {
+        print(&audit)
+    }
+    Ok(audit.ok)
+}
+
+pub fn print(audit: &Audit) {
+    let verdict = if audit.ok { "ok".into() } else { format!("FAILED with {} violations", audit.violation_count) };
+    say!("audit: {verdict}; {} orders checked, {} settling", figure(audit.orders_checked as f64), audit.settling);
+    print_findings(&audit.violations);
+    if audit.unprotected_count > 0 {
+        say!("mode none has damaged {} orders:", figure(audit.unprotected_count as f64));
+        print_findings(&audit.unprotected);
+    }
+}
+
+fn print_findings(findings: &[Finding]) {
+    for Finding { order_id, code, detail } in findings.iter().take(FINDINGS_SHOWN) {
+        say!("  {code}: {detail}{}", order_id.map(|id| format!(" (order {id})")).unwrap_or_default());
+    }
+}

@@ -1,0 +1,227 @@
+//! `txshop up`: a private Postgres and the four roles, each its own process, restarted when it dies.
+
+mod binaries;
+mod data_dir;
+mod ports;
+mod postgres;
+mod provision;
+mod supervisor;
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::Context;
+use clap::{Args, builder::BoolishValueParser};
+use nix::sys::signal::Signal;
+use tokio::process::Command;
+use txshop_runtime::{
+    guard::check_token,
+    link::client_for,
+    options::{DEFAULT_PORT, Secret, Tuning, port_of},
+    server::stop_signal,
+    telemetry::{LogFormat, LogOptions},
+};
+use txshop_wire::Role;
+
+pub use binaries::Source;
+pub use data_dir::{Part, RunFile};
+
+use self::{
+    data_dir::DataDir,
+    supervisor::{Output, Plan, Supervisor},
+};
+use crate::say;
+
+#[derive(Args, Clone, Debug)]
+#[group(id = "up")]
+pub struct Options {
+    /// Where the databases and run.json are kept
+    #[arg(long, env = "TXSHOP_DATA_DIR", default_value = ".txshop", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The coordinator's port. The services take the next three, and Postgres P+9. 0 picks free ones
+    #[arg(long, env = "TXSHOP_PORT", default_value_t = DEFAULT_PORT, value_name = "P")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=65_526))]
+    port: u16,
+    /// The coordinator's address. Beyond loopback it needs --token
+    #[arg(long, env = "TXSHOP_HOST", default_value = "127.0.0.1")]
+    host: IpAddr,
+    /// How many coordinators. The extra ones listen on P+4 onwards
+    #[arg(long, env = "TXSHOP_COORDINATORS", default_value_t = 1, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=6))]
+    coordinators: u16,
+    /// Make clients send this bearer token. The roles get another of their own
+    #[arg(long, env = "TXSHOP_TOKEN", hide_env_values = true)]
+    token: Option<Secret>,
+    /// Refuse X-Tx-Fault and mode none
+    #[arg(long, env = "TXSHOP_NO_LAB", value_parser = BoolishValueParser::new())]
+    no_lab: bool,
+    /// A TOML file that lists the participants of an order [default: stock, order, payment]
+    #[arg(long, env = "TXSHOP_FLOW", value_name = "FILE")]
+    pub flow: Option<PathBuf>,
+    /// Use this server instead of a private one. Its login must be able to create roles and databases
+    #[arg(long, env = "TXSHOP_POSTGRES_URL", hide_env_values = true, value_name = "URL")]
+    postgres_url: Option<Secret>,
+    /// What the names of the four databases and logins start with
+    #[arg(long, env = "TXSHOP_DATABASE_PREFIX", default_value = "txshop", value_name = "NAME")]
+    #[arg(value_parser = provision::prefix)]
+    database_prefix: String,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    tuning: Tuning,
+    #[command(flatten)]
+    logs: LogOptions,
+}
+
+pub async fn up(options: Options) -> anyhow::Result<()> {
+    let mut stop = Box::pin(stop_signal()?);
+    options.logs.filter()?;
+    options.token.iter().try_for_each(check_token)?;
+    anyhow::ensure!(
+        options.host.is_loopback() || options.token.is_some(),
+        "refusing to listen on {} without --token",
+        options.host
+    );
+    let dir = DataDir::open(&options.data_dir)?;
+    let mut supervisor = Supervisor::new(dir.run_file())?;
+    let result = tokio::select! {
+        result = start(&options, &dir, &mut supervisor) => result,
+        () = &mut stop => return supervisor.stop().await,
+    };
+    if result.is_ok() {
+        stop.await;
+    }
+    result.and(supervisor.stop().await)
+}
+
+/// The addresses of a shop's parts.
+struct Layout<'a> {
+    options: &'a Options,
+    port: u16,
+}
+
+impl Layout<'_> {
+    fn coordinator_ports(&self) -> impl Iterator<Item = u16> + use<> {
+        let port = self.port;
+        (0..self.options.coordinators).map(move |index| if index == 0 { port } else { port + 3 + index })
+    }
+
+    fn listens_on(&self, role: Role) -> IpAddr {
+        if role == Role::Coordinator { self.options.host } else { Ipv4Addr::LOCALHOST.into() }
+    }
+
+    fn ports(&self, role: Role) -> Vec<u16> {
+        if role == Role::Coordinator { self.coordinator_ports().collect() } else { vec![port_of(role, self.port)] }
+    }
+
+    fn url(&self, role: Role, port: u16) -> String {
+        let host = Some(self.listens_on(role)).filter(|host| !host.is_unspecified());
+        format!("http://{}", SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port))
+    }
+
+    fn postgres_port(&self) -> u16 {
+        self.port + 9
+    }
+
+    fn addresses(&self) -> Vec<SocketAddr> {
+        let of_role =
+            |role: Role| self.ports(role).into_iter().map(move |port| SocketAddr::new(self.listens_on(role), port));
+        let postgres = self.options.postgres_url.is_none().then(|| (Ipv4Addr::LOCALHOST, self.postgres_port()).into());
+        Role::ALL.into_iter().flat_map(of_role).chain(postgres).collect()
+    }
+}
+
+async fn start(options: &Options, dir: &DataDir, supervisor: &mut Supervisor) -> anyhow::Result<()> {
+    let port = ports::choose(options.port, dir.was_left_running, |port| Layout { options, port }.addresses()).await?;
+    let layout = Layout { options, port };
+    let server_url = match &options.postgres_url {
+        Some(url) => url.0.parse().context("--postgres-url is not a URL")?,
+        None => postgres::start(&options.source, dir, layout.postgres_port(), supervisor).await?,
+    };
+    let databases = provision::databases(&server_url, &options.database_prefix, dir).await?;
+
+    // The services come first, so that a coordinator that says it is ready can really take an order.
+    for roles in [&Role::SERVICES[..], &[Role::Coordinator]] {
+        let mut urls = Vec::new();
+        for &role in roles {
+            for (index, port) in layout.ports(role).into_iter().enumerate() {
+                let name = if index == 0 { role.to_string() } else { format!("{role}-{}", index + 1) };
+                supervisor.start(name, plan(&layout, dir, role, port, databases[&role].as_str())?)?;
+                urls.push(layout.url(role, port));
+            }
+        }
+        supervisor.unless_one_fails(all_ready(&urls)).await??;
+    }
+
+    let url = layout.url(Role::Coordinator, port);
+    let authorization = if options.token.is_some() { " -H \"Authorization: Bearer $TXSHOP_TOKEN\"" } else { "" };
+    say!(
+        "txshop is up at {url}, which is also its console. Ctrl-C stops it; data stays in {}.\n",
+        options.data_dir.display()
+    );
+    say!(
+        r#"  curl {url}/orders{authorization} -H 'X-Tx-Mode: saga' -d '{{"customer":"alice","items":[{{"sku":"book","quantity":2}}]}}'"#
+    );
+    say!();
+    Ok(())
+}
+
+/// Settings travel in the environment, where other users cannot read the secrets among them.
+fn plan(layout: &Layout, dir: &DataDir, role: Role, port: u16, database_url: &str) -> anyhow::Result<Plan> {
+    let options = layout.options;
+    let service_token = options.token.as_ref().map(|_| dir.secret_for("service token"));
+    let client_token = options.token.as_ref().filter(|_| role == Role::Coordinator).map(|token| token.0.clone());
+    let settings = [
+        ("DATABASE_URL", Some(database_url.to_owned())),
+        ("POSTGRES_URL", None),
+        ("HOST", Some(layout.listens_on(role).to_string())),
+        ("PORT", Some(port.to_string())),
+        ("LAB", Some((!options.no_lab).to_string())),
+        ("SEED_DATA", Some(true.to_string())),
+        ("TOKEN", client_token),
+        ("SERVICE_TOKEN", service_token.clone()),
+        ("MAX_BATCH", Some(options.tuning.max_batch.to_string())),
+        ("OUTBOX_POLL_MS", options.tuning.outbox_poll_ms.map(|ms| ms.to_string())),
+        ("LOG", options.logs.log.clone()),
+        ("LOG_FORMAT", Some(options.logs.log_format.to_string())),
+    ];
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["serve", role.as_str()]).envs(options.flow.as_ref().map(|flow| ("TXSHOP_FLOW", flow)));
+    for (name, value) in settings {
+        match value {
+            Some(value) => command.env(format!("TXSHOP_{name}"), value),
+            None => command.env_remove(format!("TXSHOP_{name}")),
+        };
+    }
+    for peer in Role::ALL {
+        let urls: Vec<String> = layout.ports(peer).into_iter().map(|port| layout.url(peer, port)).collect();
+        command.env(format!("TXSHOP_{}_URL", peer.as_str().to_uppercase()), urls.join(","));
+    }
+    Ok(Plan {
+        command,
+        part: Part {
+            pid: 0,
+            url: Some(layout.url(role, port)),
+            database_url: database_url.to_owned(),
+            token: service_token.filter(|_| role != Role::Coordinator),
+        },
+        output: if matches!(options.logs.log_format, LogFormat::Text) { Output::Labelled } else { Output::AsItIs },
+        stop_with: Signal::SIGTERM,
+        // A coordinator needs the services in order to drain.
+        stop_rank: u8::from(role != Role::Coordinator),
+        false_starts_allowed: 0,
+    })
+}
+
+async fn all_ready(urls: &[String]) -> anyhow::Result<()> {
+    let client = client_for(&[]).build()?;
+    for url in urls {
+        while !client.get(format!("{url}/readyz")).send().await.is_ok_and(|response| response.status().is_success()) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! A throwaway shop, for the tools and tests that need one to themselves.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tempfile::TempDir;
+use txshop_runtime::options::Secret;
+use url::Url;
+
+use crate::{
+    launcher::{Part, RunFile},
+    shop::Shop,
+};
+
+/// The settings that say where Postgres comes from. A shop of our own inherits no others.
+const INHERITED: [&str; 3] = ["TXSHOP_POSTGRES_BIN", "TXSHOP_DOWNLOAD_POSTGRES", "TXSHOP_CACHE_DIR"];
+
+/// Dropping it stops the shop and deletes its data.
+pub struct OwnShop {
+    pub shop: Shop,
+    launcher: Launcher,
+    dir: TempDir,
+}
+
+struct Launcher(Child);
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
+            let _ = self.0.wait();
+        }
+    }
+}
+
+/// `program` with none of the user's own settings.
+pub fn clean_command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| name.starts_with("TXSHOP_") && !INHERITED.contains(&name.as_str())) {
+        command.env_remove(name);
+    }
+    command
+}
+
+impl OwnShop {
+    pub async fn start(arguments: &[&str]) -> anyhow::Result<Self> {
+        let mut command = clean_command(&std::env::current_exe()?);
+        command.arg("up").args(arguments);
+        Self::start_with(command, None).await
+    }
+
+    /// `up` is a `txshop up` command with no port or directory yet.
+    pub async fn start_with(mut up: Command, token: Option<&str>) -> anyhow::Result<Self> {
+        // /tmp may be in memory, where fsync would cost nothing and every figure would flatter.
+        let on_disk =
+            Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir() && std::env::var_os("TMPDIR").is_none());
+        let dir = TempDir::with_prefix_in("txshop-", on_disk.unwrap_or_else(std::env::temp_dir))?;
+        up.args([OsStr::new("--port=0"), OsStr::new("--data-dir"), dir.path().as_os_str()]);
+        up.envs(token.map(|token| ("TXSHOP_TOKEN", token))).stdin(Stdio::null());
+        let (banner, log) = (dir.path().join("banner"), dir.path().join("log"));
+        let mut launcher = Launcher(up.stdout(File::create(&banner)?).stderr(File::create(&log)?).spawn()?);
+        while fs::metadata(&banner)?.len() == 0 {
+            if launcher.0.try_wait()?.is_some() {
+                bail!("cannot start a shop: {}", fs::read_to_string(log)?.trim());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        let parts = RunFile::in_dir(dir.path()).read()?;
+        let coordinators = parts.iter().filter(|(name, _)| name.starts_with("coordinator"));
+        let urls =
+            coordinators.filter_map(|(_, part)| part.url.as_deref()).map(Url::parse).collect::<Result<_, _>>()?;
+        Ok(Self { shop: Shop::new(urls, token.map(|token| Secret(token.into())))?, launcher, dir })
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn launcher_pid(&self) -> i32 {
+        self.launcher.0.id() as i32
+    }
+
+    pub fn parts(&self) -> anyhow::Result<BTreeMap<String, Part>> {
+        RunFile::in_dir(self.dir()).read()
+    }
+
+    pub fn part(&self, name: &str) -> anyhow::Result<Part> {
+        self.parts()?.remove(name).with_context(|| format!("the shop has no {name}"))
+    }
+
+    pub fn signal(&self, name: &str, signal: Signal) -> anyhow::Result<()> {
+        Ok(kill(Pid::from_raw(self.part(name)?.pid), signal)?)
+    }
+
+    /// Kills a part and keeps it down, by pausing the launcher that would restart it.
+    pub fn take_down(&self, name: &str) -> anyhow::Result<Outage> {
+        let outage = Outage(Pid::from_raw(self.launcher_pid()));
+        kill(outage.0, Signal::SIGSTOP)?;
+        self.signal(name, Signal::SIGKILL)?;
+        Ok(outage)
+    }
+
+    /// What the roles have logged.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir().join("log")).unwrap_or_default()
+    }
+}
+
+/// Dropping it lets the part come back.
+pub struct Outage(Pid);
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGCONT);
+    }
+}

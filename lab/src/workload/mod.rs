@@ -1,0 +1,213 @@
+//! The one workload runner behind `load`, `compare`, `chaos` and `bench`.
+
+mod connection;
+mod orders;
+mod replay;
+mod tally;
+
+use std::{sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use txshop_runtime::{backoff, server::raise_open_file_limit};
+use txshop_wire::{Code, Mode, Problem, Status};
+use uuid::Uuid;
+
+pub use connection::{Pool, Sent};
+pub use orders::{Orders, Shape};
+pub use replay::read_orders;
+pub use tally::{Latency, Summary, Tally};
+
+use crate::shop::Shop;
+
+/// Enough to fill a coordinator, and few enough for it to accept.
+const MAX_CONNECTIONS: u64 = 5_000;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Pace {
+    /// Each client sends its next order when it has its answer.
+    Clients(usize),
+    /// Orders a second, whatever the shop does. Latency counts from when an order was due.
+    Rate(f64),
+}
+
+#[derive(Clone)]
+pub struct Workload {
+    pub orders: Arc<Orders>,
+    /// Orders take turns through these.
+    pub modes: Vec<Mode>,
+    pub pace: Pace,
+    /// It ends at whichever comes first of these three.
+    pub duration: Option<Duration>,
+    pub count: Option<u64>,
+    pub stop: CancellationToken,
+    /// The share of orders that carry a fault, and the values of `X-Tx-Fault` to pick from.
+    pub faults: (f64, Vec<String>),
+    pub headers: Vec<(&'static str, String)>,
+    pub keys: Keys,
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    None,
+    /// Every order has its own `Idempotency-Key`.
+    Fresh,
+    /// The same, and an order is sent again, to the next coordinator, until it is answered.
+    Insistent,
+}
+
+/// What a client was told.
+pub struct Heard {
+    pub index: u64,
+    pub mode: Mode,
+    pub sent_at: DateTime<Utc>,
+    pub latency: Duration,
+    pub answer: Result<Receipt, String>,
+}
+
+/// The parts of an order that the tools look at.
+#[derive(Clone, Deserialize)]
+pub struct Receipt {
+    pub id: Uuid,
+    pub status: Status,
+    pub total_cents: Option<i64>,
+    pub reason: Option<Problem>,
+    pub accepted_at: DateTime<Utc>,
+    pub decided_at: Option<DateTime<Utc>>,
+    pub settled_at: Option<DateTime<Utc>>,
+}
+
+impl Receipt {
+    pub fn reason_code(&self) -> Option<Code> {
+        self.reason.as_ref().map(|reason| reason.code)
+    }
+}
+
+impl Workload {
+    pub fn new(orders: &Arc<Orders>, modes: &[Mode], pace: Pace) -> Self {
+        Self {
+            orders: Arc::clone(orders),
+            modes: modes.to_vec(),
+            pace,
+            duration: None,
+            count: None,
+            stop: CancellationToken::new(),
+            faults: (0.0, Vec::new()),
+            headers: Vec::new(),
+            keys: Keys::None,
+            seed: 1,
+        }
+    }
+
+    pub fn lasting(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    pub fn of_count(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    pub async fn run(&self, shop: &Shop) -> anyhow::Result<Summary> {
+        Ok(self.watch(shop, (), |(), _| {}).await?.0)
+    }
+
+    /// Shows each answer to `observe` as it comes.
+    pub async fn watch<T: Send + 'static>(
+        &self,
+        shop: &Shop,
+        notes: T,
+        observe: fn(&mut T, &Heard),
+    ) -> anyhow::Result<(Summary, T)> {
+        let most = raise_open_file_limit().saturating_sub(100).min(MAX_CONNECTIONS) as usize;
+        let width = match self.pace {
+            Pace::Clients(clients) if clients > most => anyhow::bail!("at most {most} clients can be run here"),
+            Pace::Clients(clients) => clients,
+            Pace::Rate(_) => most,
+        };
+        let pools = shop.urls.iter().map(|url| Pool::new(url, &["orders"], shop.token.as_ref()));
+        let sender =
+            Arc::new(Sender { workload: self.clone(), pools: pools.collect::<Result<_, _>>()?, run: Uuid::new_v4() });
+        let (turns, results) = (Arc::new(Semaphore::new(width)), Arc::new(Mutex::new(Some((Tally::new()?, notes)))));
+        let started = Instant::now();
+        for index in 0..self.count.unwrap_or(u64::MAX) {
+            let due = match self.pace {
+                Pace::Rate(rate) => Some(started + Duration::from_secs_f64(index as f64 / rate)),
+                Pace::Clients(_) => None,
+            };
+            let is_over = |at: Instant| self.duration.is_some_and(|duration| at - started >= duration);
+            if let Some(due) = due.filter(|due| *due > Instant::now() && !is_over(*due)) {
+                self.stop.run_until_cancelled(sleep_until(due)).await;
+            }
+            let turn = Arc::clone(&turns).acquire_owned().await?;
+            if is_over(Instant::now()) || due.is_some_and(is_over) || self.stop.is_cancelled() {
+                break;
+            }
+            let (sender, results) = (Arc::clone(&sender), Arc::clone(&results));
+            tokio::spawn(async move {
+                let heard = sender.send(index, due.unwrap_or_else(Instant::now)).await;
+                if let Some((tally, notes)) = &mut *results.lock() {
+                    tally.add(&heard);
+                    observe(notes, &heard);
+                }
+                if heard.answer.is_err() && due.is_none() {
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+                drop(turn);
+            });
+        }
+        let _all_answered = turns.acquire_many(width as u32).await?;
+        let (tally, notes) = results.lock().take().ok_or_else(|| anyhow::anyhow!("the results are gone"))?;
+        Ok((tally.summary(started.elapsed()), notes))
+    }
+}
+
+struct Sender {
+    workload: Workload,
+    pools: Vec<Pool>,
+    /// Keeps this run's keys apart from any other's.
+    run: Uuid,
+}
+
+impl Sender {
+    async fn send(&self, index: u64, due: Instant) -> Heard {
+        let Workload { orders, modes, faults: (share, faults), headers, keys, seed, .. } = &self.workload;
+        // What an order is depends on its number alone, and not on who answered when.
+        let mut random = fastrand::Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(index));
+        let (mode, body) = (modes[index as usize % modes.len()], orders.body(index, &mut random));
+        let key = (*keys != Keys::None).then(|| format!("{}-{index}", self.run));
+        let fault = (random.f64() < *share).then(|| random.choice(faults)).flatten();
+        let mut all = vec![("x-tx-mode", mode.as_str())];
+        all.extend(key.as_deref().map(|key| ("idempotency-key", key)));
+        all.extend(fault.map(|fault| ("x-tx-fault", fault.as_str())));
+        all.extend(headers.iter().map(|(name, value)| (*name, value.as_str())));
+
+        let (sent_at, first_pool) = (Utc::now(), random.usize(..self.pools.len()));
+        let mut failures = 0;
+        let answer = loop {
+            let sent = self.pools[(first_pool + failures) % self.pools.len()].post(&all, body.clone()).await;
+            let may_help = !sent.as_ref().is_ok_and(|sent| sent.status < 500);
+            if !(may_help && *keys == Keys::Insistent && due.elapsed().as_secs() < 120) {
+                break sent.and_then(|sent| read_receipt(&sent));
+            }
+            failures += 1;
+            sleep(backoff::after(failures.min(5))).await;
+        };
+        Heard { index, mode, sent_at, latency: due.elapsed(), answer }
+    }
+}
+
+fn read_receipt(Sent { status, body }: &Sent) -> Result<Receipt, String> {
+    if matches!(status, 201 | 202 | 409) {
+        return serde_json::from_slice(body).map_err(|_| format!("{status} with no order"));
+    }
+    Err(serde_json::from_slice::<Problem>(body)
+        .map_or_else(|_| status.to_string(), |problem| format!("{status} {}", problem.code)))
+}
