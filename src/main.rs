@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 use txshop_coordinator::CoordinatorOptions;
-use txshop_lab::{audit, launcher, load, probe};
+use txshop_lab::{audit, bench, chaos, compare, demo, launcher, load, own_shop::interruptible, probe, verify};
 use txshop_participant::Service;
 use txshop_runtime::{
     options::RoleOptions,
@@ -34,6 +34,16 @@ enum Command {
     Serve(Box<Serve>),
     /// Send orders to a shop, time them, and audit the result
     Load(load::Options),
+    /// Measure the modes against each other, and write a report to choose from
+    Compare(compare::Options),
+    /// A narrated tour of each mode failing and recovering
+    Demo(demo::Options),
+    /// Kill, pause and cut off a shop's parts under load, and then check that nothing was lost
+    Chaos(chaos::Options),
+    /// Check your own TCC or Saga endpoints for the usual faults
+    Verify(verify::Options),
+    /// Measure txshop's speed against its baselines
+    Bench(bench::Options),
     /// Check that every order, product and account adds up
     Audit(audit::Options),
     /// Exit with 0 if the role on this machine is ready, as a container's health check
@@ -66,6 +76,7 @@ fn main() -> ExitCode {
 /// Says whether the command's checks passed.
 fn run(command: Command) -> anyhow::Result<bool> {
     // It fails only if there is a provider already.
+    #[expect(deprecated, reason = "sqlx brings ring anyway, and it builds with no more than a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = runtime()?;
     let passed = match command {
@@ -78,6 +89,11 @@ fn run(command: Command) -> anyhow::Result<bool> {
             runtime.block_on(serve.run()).map(|()| true)
         }
         Command::Load(options) => runtime.block_on(load::run(options)),
+        Command::Compare(options) => runtime.block_on(interruptible(compare::run(options))),
+        Command::Demo(options) => runtime.block_on(interruptible(demo::run(options))),
+        Command::Chaos(options) => runtime.block_on(chaos::run(options)),
+        Command::Verify(options) => runtime.block_on(verify::run(options)),
+        Command::Bench(options) => runtime.block_on(interruptible(bench::run(options))),
         Command::Audit(options) => runtime.block_on(audit::run(options)),
         Command::Probe(options) => runtime.block_on(probe::run(options)),
     };

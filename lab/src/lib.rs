@@ -1,10 +1,17 @@
 //! The launcher, and the tools that use a shop through its public API.
 
 pub mod audit;
+pub mod bench;
+pub mod chaos;
+pub mod compare;
+pub mod demo;
 pub mod launcher;
 pub mod load;
+mod machine;
 mod output;
 pub mod own_shop;
 pub mod probe;
 pub mod shop;
+mod spread;
+pub mod verify;
 pub mod workload;

@@ -116,14 +116,7 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         seed: options.seed,
         ..Workload::new(&Orders::create(&shop, shape).await?, &options.mode, pace)
     };
-    let (interrupted, stop) = (stop_signal()?, workload.stop.clone());
-    // The first Ctrl-C ends the load and still reports; the second ends the program.
-    tokio::spawn(async move {
-        interrupted.await;
-        stop.cancel();
-        let _ = tokio::signal::ctrl_c().await;
-        std::process::exit(130);
-    });
+    stop_on_ctrl_c(&workload)?;
 
     let (summary, progress) = workload.watch(&shop, Progress::new(&workload), Progress::advance).await?;
     progress.bar.set_message("auditing");
@@ -140,6 +133,18 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         audit::print(&report.audit)
     }
     Ok(report.audit.ok && report.summary.failed.count == 0 && (drained || report.summary.pending.count == 0))
+}
+
+/// The first Ctrl-C ends the load and still reports; the second ends the program.
+pub fn stop_on_ctrl_c(workload: &Workload) -> std::io::Result<()> {
+    let (interrupted, stop) = (stop_signal()?, workload.stop.clone());
+    tokio::spawn(async move {
+        interrupted.await;
+        stop.cancel();
+        let _ = tokio::signal::ctrl_c().await;
+        std::process::exit(130);
+    });
+    Ok(())
 }
 
 pub struct Progress {

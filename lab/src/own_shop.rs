@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs::{self, File},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
@@ -14,9 +15,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use sqlx::{PgPool, postgres::PgPoolOptions};
 use tempfile::TempDir;
-use txshop_runtime::options::Secret;
-use url::Url;
+use txshop_runtime::{options::Secret, server::stop_signal};
 
 use crate::{
     launcher::{Part, RunFile},
@@ -39,8 +40,18 @@ impl Drop for Launcher {
     fn drop(&mut self) {
         if let Ok(None) = self.0.try_wait() {
             let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
+            let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGCONT);
             let _ = self.0.wait();
         }
+    }
+}
+
+/// Lets Ctrl-C drop `work`, and so clean up the shops that it has started.
+pub async fn interruptible(work: impl Future<Output = anyhow::Result<bool>>) -> anyhow::Result<bool> {
+    let interrupted = stop_signal()?;
+    tokio::select! {
+        passed = work => passed,
+        () = interrupted => bail!("interrupted"),
     }
 }
 
@@ -56,9 +67,20 @@ pub fn clean_command(program: &Path) -> Command {
 
 impl OwnShop {
     pub async fn start(arguments: &[&str]) -> anyhow::Result<Self> {
+        Self::start_with(Self::up(arguments)?, None).await
+    }
+
+    /// On the Postgres at `server_url`, instead of on one of its own.
+    pub async fn start_on(server_url: &str, arguments: &[&str]) -> anyhow::Result<Self> {
+        let mut up = Self::up(arguments)?;
+        up.env("TXSHOP_POSTGRES_URL", server_url);
+        Self::start_with(up, None).await
+    }
+
+    fn up(arguments: &[&str]) -> std::io::Result<Command> {
         let mut command = clean_command(&std::env::current_exe()?);
         command.arg("up").args(arguments);
-        Self::start_with(command, None).await
+        Ok(command)
     }
 
     /// `up` is a `txshop up` command with no port or directory yet.
@@ -68,8 +90,10 @@ impl OwnShop {
             Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir() && std::env::var_os("TMPDIR").is_none());
         let dir = TempDir::with_prefix_in("txshop-", on_disk.unwrap_or_else(std::env::temp_dir))?;
         up.args([OsStr::new("--port=0"), OsStr::new("--data-dir"), dir.path().as_os_str()]);
-        up.envs(token.map(|token| ("TXSHOP_TOKEN", token))).stdin(Stdio::null());
+        up.envs(token.map(|token| ("TXSHOP_TOKEN", token))).stdin(Stdio::piped());
         let (banner, log) = (dir.path().join("banner"), dir.path().join("log"));
+        // Ctrl-C is for the tool, which may still have questions for its shop.
+        up.process_group(0).env("TXSHOP_STOP_WITH_STDIN", "true");
         let mut launcher = Launcher(up.stdout(File::create(&banner)?).stderr(File::create(&log)?).spawn()?);
         while fs::metadata(&banner)?.len() == 0 {
             if launcher.0.try_wait()?.is_some() {
@@ -77,10 +101,7 @@ impl OwnShop {
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        let parts = RunFile::in_dir(dir.path()).read()?;
-        let coordinators = parts.iter().filter(|(name, _)| name.starts_with("coordinator"));
-        let urls =
-            coordinators.filter_map(|(_, part)| part.url.as_deref()).map(Url::parse).collect::<Result<_, _>>()?;
+        let urls = RunFile::in_dir(dir.path()).coordinator_urls()?;
         Ok(Self { shop: Shop::new(urls, token.map(|token| Secret(token.into())))?, launcher, dir })
     }
 
@@ -98,6 +119,11 @@ impl OwnShop {
 
     pub fn part(&self, name: &str) -> anyhow::Result<Part> {
         self.parts()?.remove(name).with_context(|| format!("the shop has no {name}"))
+    }
+
+    /// A part's own database, for looking at what the API cannot show while that part is down.
+    pub fn database(&self, name: &str) -> anyhow::Result<PgPool> {
+        Ok(PgPoolOptions::new().max_connections(4).connect_lazy(&self.part(name)?.database_url)?)
     }
 
     pub fn signal(&self, name: &str, signal: Signal) -> anyhow::Result<()> {

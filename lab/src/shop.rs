@@ -41,6 +41,14 @@ pub struct Address {
     pub url: Url,
 }
 
+/// For the tools that can also start a shop of their own.
+#[derive(Args, Clone, Debug)]
+pub struct OptionalAddress {
+    /// Use this running shop, instead of starting a throwaway one
+    #[arg(long, env = "TXSHOP_URL", value_parser = http_url)]
+    pub url: Option<Url>,
+}
+
 #[derive(Clone)]
 pub struct Shop {
     /// Its coordinators. Everything but a workload uses the first.

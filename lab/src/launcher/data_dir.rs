@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
+use url::Url;
 use uuid::Uuid;
 
 pub struct DataDir {
@@ -79,6 +80,11 @@ impl RunFile {
     pub fn read(&self) -> anyhow::Result<BTreeMap<String, Part>> {
         let text = fs::read(&self.0).with_context(|| format!("cannot read {}; is the shop up?", self.0.display()))?;
         Ok(serde_json::from_slice(&text)?)
+    }
+
+    pub fn coordinator_urls(&self) -> anyhow::Result<Vec<Url>> {
+        let coordinators = self.read()?.into_iter().filter(|(name, _)| name.starts_with("coordinator"));
+        Ok(coordinators.filter_map(|(_, part)| part.url).map(|url| url.parse()).collect::<Result<_, _>>()?)
     }
 
     pub(super) fn write(&self, parts: &BTreeMap<String, Part>) -> io::Result<()> {

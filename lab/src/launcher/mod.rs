@@ -68,6 +68,9 @@ pub struct Options {
     #[arg(long, env = "TXSHOP_DATABASE_PREFIX", default_value = "txshop", value_name = "NAME")]
     #[arg(value_parser = provision::prefix)]
     database_prefix: String,
+    /// Also stop when standard input ends, so as not to outlive the program that started this
+    #[arg(long, env = "TXSHOP_STOP_WITH_STDIN", value_parser = BoolishValueParser::new())]
+    stop_with_stdin: bool,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -77,7 +80,13 @@ pub struct Options {
 }
 
 pub async fn up(options: Options) -> anyhow::Result<()> {
-    let mut stop = Box::pin(stop_signal()?);
+    let (signalled, mut stdin, mut nowhere) = (stop_signal()?, tokio::io::stdin(), tokio::io::sink());
+    let mut stop = Box::pin(async {
+        tokio::select! {
+            () = signalled => {}
+            _ = tokio::io::copy(&mut stdin, &mut nowhere), if options.stop_with_stdin => {}
+        }
+    });
     options.logs.filter()?;
     options.token.iter().try_for_each(check_token)?;
     anyhow::ensure!(

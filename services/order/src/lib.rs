@@ -1,9 +1,12 @@
 //! Order keeps the orders. It has nothing to run out of, so its barrier record is all that it writes:
 //! the view `orders` shows each as pending, placed or cancelled.
 
-use sqlx::migrate::Migrator;
+mod routes;
+
+use sqlx::{PgPool, migrate::Migrator};
 use txshop_participant::{Contents, Service, required};
 use txshop_wire::{Body, Mode, Problem, Role};
+use utoipa_axum::router::OpenApiRouter;
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../../migrations/order");
 
@@ -24,5 +27,9 @@ impl Service for Order {
         let total_cents =
             if mode.uses_messages() { None } else { Some(required("total_cents", &body.total_cents)?.get()) };
         Ok(Contents { customer: Some(customer), items: Some(items), total_cents })
+    }
+
+    fn routes(&self) -> OpenApiRouter<PgPool> {
+        routes::all()
     }
 }

@@ -1,0 +1,174 @@
+//! `txshop chaos`: mixed load while processes are killed, paused and cut off, and then the reckoning.
+
+mod reckoning;
+mod target;
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use clap::{Args, value_parser};
+use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
+use txshop_runtime::options::http_url;
+use txshop_wire::{Mode, audit::Audit};
+use url::Url;
+
+pub use reckoning::{Told, check_answers};
+
+use self::target::Target;
+use crate::{
+    audit,
+    launcher::RunFile,
+    load::{self, Progress, duration, flaky_faults},
+    output,
+    own_shop::OwnShop,
+    say,
+    shop::{Common, DEFAULT_URL, Shop},
+    workload::{Keys, Orders, Pace, Shape, Summary, Workload, read_orders},
+};
+
+/// XA is unbatched: an equal share of it would leave the other modes little to do.
+const DEFAULT_MIX: [(Mode, usize); 5] =
+    [(Mode::Tcc, 16), (Mode::Saga, 24), (Mode::Outbox, 10), (Mode::Mq, 10), (Mode::Xa, 1)];
+const RECOVERY_LIMIT: Duration = Duration::from_secs(90);
+
+#[derive(Args, Debug)]
+pub struct Options {
+    /// How long faults and load go on
+    #[arg(long, env = "TXSHOP_DURATION", default_value = "30s", value_parser = duration)]
+    duration: Duration,
+    /// The average time between faults
+    #[arg(long, env = "TXSHOP_EVERY", default_value = "2500ms", value_name = "DURATION", value_parser = duration)]
+    every: Duration,
+    /// The same seed gives the same orders and faults [default: random]
+    #[arg(long, env = "TXSHOP_SEED", value_name = "N")]
+    seed: Option<u64>,
+    /// The modes to mix, comma-separated [default: the five safe ones, with few XA orders]
+    #[arg(long, visible_alias = "modes", env = "TXSHOP_MODE", value_delimiter = ',')]
+    mode: Vec<Mode>,
+    #[arg(long, env = "TXSHOP_CLIENTS", default_value_t = 512, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    clients: u16,
+    /// Use the baskets in this file of order bodies, one a line
+    #[arg(long, env = "TXSHOP_REPLAY", value_name = "FILE")]
+    replay: Option<PathBuf>,
+    /// Break the shop that `up` runs in this directory, instead of a throwaway one
+    #[arg(long, env = "TXSHOP_DATA_DIR", value_name = "DIR", conflicts_with = "compose")]
+    data_dir: Option<PathBuf>,
+    /// Break this Compose project's containers, and cut them off the network too
+    #[arg(long, env = "TXSHOP_COMPOSE", value_name = "PROJECT", num_args = 0..=1, default_missing_value = "txshop")]
+    compose: Option<String>,
+    /// The coordinator of the Compose project [default: http://127.0.0.1:8080]
+    #[arg(long, env = "TXSHOP_URL", value_parser = http_url)]
+    url: Option<Url>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    seed: u64,
+    faults: BTreeMap<&'static str, u64>,
+    orders: Summary,
+    /// Answers that are no longer true, orders that were lost or doubled, and whatever is left over.
+    problems: Vec<String>,
+    audit: Audit,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<bool> {
+    let replay = options.replay.as_deref().map(read_orders).transpose()?;
+    let (shop, target, _own) = aim(&options).await?;
+    let mix = || DEFAULT_MIX.into_iter().flat_map(|(mode, share)| std::iter::repeat_n(mode, share)).collect();
+    let modes: Vec<Mode> = if options.mode.is_empty() { mix() } else { options.mode.clone() };
+    shop.require(&modes, true).await?;
+    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    eprintln!("chaos with --seed {seed}");
+
+    let orders = Orders::create(&shop, Shape { declined: 0.1, replay, ..Shape::default() }).await?;
+    let workload = Workload {
+        keys: Keys::Insistent,
+        faults: flaky_faults(0.002),
+        seed,
+        ..Workload::new(&orders, &modes, Pace::Clients(options.clients.into()))
+    };
+    let workload = workload.lasting(options.duration);
+    load::stop_on_ctrl_c(&workload)?;
+    let load = workload.watch(&shop, (Progress::new(&workload), Vec::new()), |(progress, told), heard| {
+        progress.advance(heard);
+        told.extend(heard.answer.as_ref().map(Told::from));
+    });
+    let havoc = async {
+        let faults = wreak(&target, &options, &workload, seed).await;
+        workload.stop.cancel();
+        faults
+    };
+    let (load, faults) = tokio::join!(load, havoc);
+    let ((summary, (progress, told)), faults) = (load?, faults?);
+
+    progress.bar.set_message("checking");
+    let audit = shop.audit_at_rest(None, RECOVERY_LIMIT).await?;
+    let mut problems = check_answers(&shop, &orders, told, !modes.contains(&Mode::None)).await?;
+    problems.extend(
+        summary.failures.iter().map(|(failure, count)| format!("{count} orders never got an answer: {failure}")),
+    );
+    problems
+        .extend((audit.settling > 0).then(|| format!("{} orders, messages or branches never settled", audit.settling)));
+    progress.bar.finish_and_clear();
+    let report = Report { ok: audit.ok && problems.is_empty(), seed, faults, orders: summary, problems, audit };
+    if options.common.json {
+        output::json(&report)?
+    } else {
+        print(&report)
+    }
+    Ok(report.ok)
+}
+
+async fn aim(options: &Options) -> anyhow::Result<(Shop, Target, Option<OwnShop>)> {
+    let token = options.common.token.clone();
+    if let Some(project) = &options.compose {
+        let url = options.url.clone().map_or_else(|| DEFAULT_URL.parse(), Ok)?;
+        return Ok((Shop::new(vec![url], token)?, Target::compose(project).await?, None));
+    }
+    if let Some(dir) = &options.data_dir {
+        let file = RunFile::in_dir(dir);
+        return Ok((Shop::new(file.coordinator_urls()?, token)?, Target::Processes(file), None));
+    }
+    anyhow::ensure!(
+        options.url.is_none(),
+        "a URL does not say what to kill: add --data-dir DIR or --compose, or leave --url out"
+    );
+    let own = OwnShop::start(&["--coordinators=2"]).await?;
+    Ok((own.shop.clone(), Target::Processes(RunFile::in_dir(own.dir())), Some(own)))
+}
+
+/// Every fault is healed before this returns.
+async fn wreak(
+    target: &Target,
+    options: &Options,
+    workload: &Workload,
+    seed: u64,
+) -> anyhow::Result<BTreeMap<&'static str, u64>> {
+    let (mut random, mut counts) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
+    let (mut due, end) = (Instant::now(), Instant::now() + options.duration);
+    loop {
+        due += options.every.mul_f64(0.25 + 1.5 * random.f64());
+        if workload.stop.run_until_cancelled(sleep_until(due.min(end))).await.is_none() || Instant::now() >= end {
+            return Ok(counts);
+        }
+        if let Some(fault) = target.strike(&mut random).await? {
+            *counts.entry(fault.into()).or_default() += 1;
+        }
+    }
+}
+
+fn print(report: &Report) {
+    load::print(&report.orders);
+    let faults: Vec<String> = report.faults.iter().map(|(kind, count)| format!("{count} × {kind}")).collect();
+    say!("faults: {} ({})", report.faults.values().sum::<u64>(), faults.join(", "));
+    audit::print(&report.audit);
+    report.problems.iter().for_each(|problem| say!("PROBLEM: {problem}"));
+    if report.ok {
+        say!("every answer is still true; no order was lost or doubled; nothing is frozen, prepared or undelivered");
+    } else {
+        say!("FAILED with --seed {}", report.seed);
+    }
+}

@@ -1,0 +1,77 @@
+//! Payment down, and then the coordinator. All modes go through the very same outage, each on its own products.
+
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use sqlx::PgPool;
+use tokio::time::sleep;
+use txshop_wire::Mode;
+
+use super::{Metric, Results, Scenario, Trial};
+use crate::{
+    shop::eventually,
+    workload::{Orders, Pace, Shape, Workload},
+};
+
+const LEAD_IN: Duration = Duration::from_millis(500);
+
+pub async fn run(trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    let Some(own) = &trial.venue.own else { return Ok(()) };
+    let (shop, log, stock) = (&own.shop, own.database("coordinator")?, own.database("stock")?);
+    let down_for = Duration::from_secs(trial.either(3, 1));
+    for victim in ["payment", "coordinator"] {
+        let name = format!("{victim} down for {} s", down_for.as_secs());
+        trial.bar.set_message(name.clone());
+        let sets = try_join_all(trial.modes.iter().map(|_| Orders::create(shop, Shape::default()))).await?;
+        let loads = trial.modes.iter().zip(&sets).map(async |(&mode, orders)| {
+            // A payment that takes a moment means that some orders are half way when the outage comes.
+            let faults = (1.0, vec!["payment.forward=delay:100".into()]);
+            Workload { faults, ..trial.workload(orders, mode, Pace::Rate(100.0)) }
+                .lasting(LEAD_IN + down_for)
+                .run(shop)
+                .await
+        });
+        let outage = async {
+            sleep(LEAD_IN).await;
+            let outage = own.take_down(victim)?;
+            sleep(down_for).await;
+            let damage =
+                trial.modes.iter().zip(&sets).map(|(&mode, orders)| take_stock(&log, &stock, mode, &orders.prefix));
+            let damage = try_join_all(damage).await?;
+            drop(outage);
+            let back = Instant::now();
+            let drains = trial.modes.iter().map(async |&mode| {
+                let drained =
+                    eventually(Duration::from_secs(60), async || backlog(&log, mode).await.is_ok_and(|left| left == 0))
+                        .await;
+                anyhow::ensure!(drained, "{mode} still had a backlog a minute after the outage");
+                Ok((Metric::DrainMs, back.elapsed().as_secs_f64() * 1e3))
+            });
+            anyhow::Ok((damage, try_join_all(drains).await?))
+        };
+        let (loads, (damage, drains)) = tokio::try_join!(try_join_all(loads), outage)?;
+        results.audit(shop, loads.iter().map(|load| load.sent() - load.failed.count).sum(), &name).await?;
+        for ((&mode, damage), drain) in trial.modes.iter().zip(damage).zip(drains) {
+            results.setting(Scenario::Outage, &name, 0.0).record(mode, damage.into_iter().chain([drain]));
+        }
+    }
+    Ok(())
+}
+
+async fn backlog(log: &PgPool, mode: Mode) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT count(*) FROM open_orders WHERE mode = $1").bind(mode).fetch_one(log).await
+}
+
+async fn take_stock(log: &PgPool, stock: &PgPool, mode: Mode, prefix: &str) -> sqlx::Result<[(Metric, f64); 3]> {
+    let held = sqlx::query_as(
+        "SELECT sum(frozen)::int8,
+                count(*) - (SELECT count(*) FROM (SELECT FROM products WHERE starts_with(sku, $1) FOR SHARE SKIP LOCKED) AS free)
+         FROM products WHERE starts_with(sku, $1)",
+    );
+    let (frozen, locked): (i64, i64) = held.bind(prefix).fetch_one(stock).await?;
+    Ok([
+        (Metric::Backlog, backlog(log, mode).await? as f64),
+        (Metric::Frozen, frozen as f64),
+        (Metric::LockedRows, locked as f64),
+    ])
+}

@@ -1,0 +1,242 @@
+//! The scenarios. Each run gets fresh products and the same seeded orders, and ends with an audit.
+
+use std::{sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
+use futures::future::try_join_all;
+use txshop_wire::{Code, Mode, Status, Step};
+
+use super::{
+    Metric, Results, Scenario, Trial, Venue,
+    observe::{Observed, observe, stock_held_ms, stock_step, with_timelines},
+    outage,
+};
+use crate::{
+    load::flaky_faults,
+    shop::Shop,
+    spread::Spread,
+    workload::{Orders, Pace, Shape, Workload},
+};
+
+const TICKETS: i64 = 100;
+
+pub const SPREAD: &str = "spread over many products";
+pub const HOT: &str = "all on one product";
+pub const UNBATCHED: &str = ", batching off";
+
+impl Scenario {
+    /// Its title, and what it does.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Steady => (
+                "Steady load",
+                "The tables show each mode flat out. The charts show fixed arrival rates that rise towards that peak. \
+                 XA cannot share a transaction between orders, so batching off is the like-for-like comparison, and \
+                 the one that holds for services that do not batch.",
+            ),
+            Self::FlashSale => {
+                ("Flash sale", "Thousands of buyers want 100 tickets. Some cannot pay, and their tickets come back.")
+            }
+            Self::SlowPayment => (
+                "Slow payment provider",
+                "40 orders a second on 10 products, while each payment takes this long. An order gives up after 5 s.",
+            ),
+            Self::Flaky => {
+                ("Flaky network", "One order in ten loses payment's reply, or has its call to stock delivered twice.")
+            }
+            Self::Outage => ("Outages", "100 orders a second in each mode, while one process is killed and kept down."),
+        }
+    }
+}
+
+impl Trial {
+    pub fn either<T>(&self, full: T, quick: T) -> T {
+        if self.quick { quick } else { full }
+    }
+
+    pub fn workload(&self, orders: &Arc<Orders>, mode: Mode, pace: Pace) -> Workload {
+        Workload { seed: self.seed, ..Workload::new(orders, &[mode], pace) }
+    }
+
+    fn flat_out(&self) -> Pace {
+        Pace::Clients(self.either(256, 64))
+    }
+
+    fn announce(&self, scenario: Scenario, setting: &str, mode: Mode) -> String {
+        let what = format!("{}, {setting}: {mode}", scenario.words().0);
+        self.bar.set_message(what.clone());
+        what
+    }
+}
+
+pub async fn warm_up(trial: &Trial) -> anyhow::Result<()> {
+    for venue in [Some(&trial.venue), trial.unbatched.as_ref()].into_iter().flatten() {
+        let orders = Orders::create(&venue.shop, Shape::default()).await?;
+        let safe: Vec<Mode> =
+            trial.modes.iter().map(|mode| if *mode == Mode::None { Mode::Saga } else { *mode }).collect();
+        Workload::new(&orders, &safe, Pace::Clients(32))
+            .lasting(Duration::from_millis(trial.either(2_000, 400)))
+            .run(&venue.shop)
+            .await?;
+    }
+    Ok(())
+}
+
+pub async fn run(scenario: Scenario, trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    match scenario {
+        Scenario::Steady => steady(trial, results).await,
+        Scenario::FlashSale => flash_sale(trial, results).await,
+        Scenario::SlowPayment => slow_payment(trial, results).await,
+        Scenario::Flaky => flaky(trial, results).await,
+        Scenario::Outage => outage::run(trial, results).await,
+    }
+}
+
+async fn steady(trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    let spread = Shape { replay: trial.replay.clone(), ..Shape::default() };
+    let hot = Shape { skus: 1, ..Shape::default() };
+    let mut settings = vec![(SPREAD.to_owned(), &trial.venue, &spread), (HOT.to_owned(), &trial.venue, &hot)];
+    if let Some(unbatched) = &trial.unbatched {
+        settings.push((format!("{SPREAD}{UNBATCHED}"), unbatched, &spread));
+        settings.extend(trial.either(Some((format!("{HOT}{UNBATCHED}"), unbatched, &hot)), None));
+    }
+    for (name, venue, shape) in settings {
+        for &mode in &trial.modes {
+            let what = trial.announce(Scenario::Steady, &name, mode);
+            let sent = climb(trial, venue, shape, mode, results.setting(Scenario::Steady, &name, 0.0)).await?;
+            results.audit(&venue.shop, sent, &what).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Finds the mode's peak, and then offers it shares of that. Gives how many orders it sent.
+async fn climb(
+    trial: &Trial,
+    venue: &Venue,
+    shape: &Shape,
+    mode: Mode,
+    setting: &mut super::Setting,
+) -> anyhow::Result<u64> {
+    let orders = Orders::create(&venue.shop, shape.clone()).await?;
+    let time = Duration::from_millis(trial.either(1_200, 300));
+    let peak = observe(venue, &trial.workload(&orders, mode, trial.flat_out()).lasting(time)).await?;
+    let (peak_rate, mut sent) = (peak.summary.committed.per_second, peak.summary.sent());
+    setting.record(mode, [(Metric::OrdersPerSecond, peak_rate), peak.p99()].into_iter().chain(peak.commits()));
+    setting.record(mode, peak.timings(&venue.shop).await?);
+
+    let mut points = Vec::new();
+    for share in trial.either(&[0.1, 0.4, 0.7][..], &[0.3]) {
+        let rung = trial.workload(&orders, mode, Pace::Rate((peak_rate * share).max(10.0))).lasting(time / 2);
+        let summary = rung.run(&venue.shop).await?;
+        sent += summary.sent();
+        points.push(summary.committed);
+    }
+    points.push(peak.summary.committed);
+    let curve = setting.curves.entry(mode).or_insert_with(|| vec![Default::default(); points.len()]);
+    for ((rates, p99s), point) in curve.iter_mut().zip(points) {
+        rates.0.push(point.per_second);
+        p99s.0.push(point.p99_ms);
+    }
+    Ok(sent)
+}
+
+async fn flash_sale(trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    let (shop, buyers) = (&trial.venue.shop, trial.either(5_000, 600));
+    for &percent in trial.either(&[0.0, 10.0, 30.0][..], &[30.0]) {
+        let name = format!("{buyers} buyers, {percent}% declined");
+        for &mode in &trial.modes {
+            let what = trial.announce(Scenario::FlashSale, &name, mode);
+            let shape = Shape { skus: 1, stock: TICKETS, declined: percent / 100.0, ..Shape::default() };
+            let orders = Orders::create(shop, shape).await?;
+            let workload = trial.workload(&orders, mode, Pace::Clients(256)).of_count(buyers);
+            let mut readings = Vec::new();
+            let sale = tokio::select! {
+                sale = observe(&trial.venue, &workload) => sale?,
+                error = keep_reading(shop, &orders.skus[0], &mut readings) => return Err(error),
+            };
+            results.audit(shop, buyers, &what).await?;
+            let setting = results.setting(Scenario::FlashSale, &name, percent);
+            setting.record(mode, [(Metric::LeftUnsold, shop.product(&orders.skus[0]).await?.available as f64)]);
+            setting.record(mode, sale_metrics(shop, &sale, &readings).await?);
+        }
+    }
+    Ok(())
+}
+
+/// A shopper who keeps reloading the page: when, and how many were shown as sold.
+async fn keep_reading(shop: &Shop, sku: &str, readings: &mut Vec<(DateTime<Utc>, i64)>) -> anyhow::Error {
+    loop {
+        match shop.product(sku).await {
+            Ok(product) => readings.push((Utc::now(), product.sold)),
+            Err(error) => return error,
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+async fn sale_metrics(
+    shop: &Shop,
+    sale: &Observed,
+    readings: &[(DateTime<Utc>, i64)],
+) -> anyhow::Result<Vec<(Metric, f64)>> {
+    let (sold_out, served): (Vec<_>, Vec<_>) =
+        sale.receipts.iter().partition(|receipt| receipt.reason_code() == Some(Code::OutOfStock));
+    let served = with_timelines(shop, served.into_iter()).await?;
+    let last_return = served.iter().filter_map(|order| stock_step(order, Step::Undo)).map(|(sent, _)| sent).max();
+    let turned_away =
+        sold_out.iter().filter(|receipt| receipt.decided_at.zip(last_return).is_some_and(|(told, back)| told < back));
+    let real_sales = served.iter().filter(|order| order.status == Status::Committed);
+    let real_sales: Vec<_> =
+        real_sales.map(|order| stock_step(order, Step::Forward).map_or(order.accepted_at, |(sent, _)| sent)).collect();
+    let doomed = readings.iter().map(|(at, sold)| sold - real_sales.iter().filter(|begun| *begun <= at).count() as i64);
+
+    let mut metrics = sale.timings(shop).await?;
+    metrics.retain(|(metric, _)| !matches!(metric, Metric::StockHeldMs | Metric::Calls));
+    metrics.extend([
+        (Metric::Oversold, (sale.summary.committed.count as f64 - TICKETS as f64).max(0.0)),
+        (Metric::TurnedAway, turned_away.count() as f64),
+        (Metric::SeenThenUndone, doomed.max().unwrap_or_default().max(0) as f64),
+        (Metric::StockHeldMs, served.iter().filter_map(stock_held_ms).collect::<Spread>().median()),
+    ]);
+    Ok(metrics)
+}
+
+/// The load is light and each mode has its own products, so the modes run side by side.
+async fn slow_payment(trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    let shop = &trial.venue.shop;
+    for &delay_ms in trial.either(&[0, 200, 2_000][..], &[0, 200]) {
+        let name = format!("payment takes {delay_ms} ms");
+        trial.bar.set_message(name.clone());
+        let runs = trial.modes.iter().map(async |&mode| {
+            let orders = Orders::create(shop, Shape { skus: 10, ..Shape::default() }).await?;
+            let faults = (if delay_ms > 0 { 1.0 } else { 0.0 }, vec![format!("payment.forward=delay:{delay_ms}")]);
+            let workload = Workload { faults, ..trial.workload(&orders, mode, Pace::Rate(40.0)) };
+            observe(&trial.venue, &workload.of_count(trial.either(120, 40))).await
+        });
+        let runs = try_join_all(runs).await?;
+        results.audit(shop, runs.iter().map(|run| run.summary.sent()).sum(), &name).await?;
+        let setting = results.setting(Scenario::SlowPayment, &name, delay_ms.into());
+        for (&mode, run) in trial.modes.iter().zip(runs) {
+            setting.record(mode, [run.committed_percent(), run.p99()].into_iter().chain(run.timings(shop).await?));
+        }
+    }
+    Ok(())
+}
+
+async fn flaky(trial: &Trial, results: &mut Results) -> anyhow::Result<()> {
+    let (shop, count) = (&trial.venue.shop, trial.either(1_000, 150));
+    let name = format!("{count} orders");
+    for mode in trial.modes.iter().copied().chain(trial.with_control.then_some(Mode::None)) {
+        let what = trial.announce(Scenario::Flaky, &name, mode);
+        let orders = Orders::create(shop, Shape { replay: trial.replay.clone(), ..Shape::default() }).await?;
+        let workload = Workload { faults: flaky_faults(0.1), ..trial.workload(&orders, mode, Pace::Clients(32)) };
+        let run = observe(&trial.venue, &workload.of_count(count)).await?;
+        let damaged = (Metric::Damaged, results.audit(shop, count, &what).await? as f64);
+        let timings = run.timings(shop).await?;
+        results
+            .setting(Scenario::Flaky, &name, 0.0)
+            .record(mode, [damaged, run.committed_percent(), run.p99()].into_iter().chain(timings));
+    }
+    Ok(())
+}
