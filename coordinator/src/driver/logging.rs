@@ -85,7 +85,7 @@ impl Driver {
             return false;
         }
         let status = decision.status();
-        tracing::debug!(order_id = %order.id, mode = %order.mode, %status, "settled");
+        tracing::debug!(order_id = %order.id, role = "coordinator", mode = %order.mode, %status, "settled");
         let labels = [("mode", order.mode.as_str()), ("result", status.into())];
         metrics::counter!("txshop_orders_total", &labels).increment(1);
         metrics::histogram!("txshop_order_duration_seconds", &labels[..1]).record(order.age());

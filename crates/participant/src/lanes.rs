@@ -70,7 +70,7 @@ impl Lanes {
             _ => self.run(task, wait).await,
         };
         let outcome = answer.as_ref().map_or_else(|problem| problem.code.as_str(), |done| done.outcome.into());
-        tracing::debug!(%order_id, %op, outcome, "answered");
+        tracing::debug!(%order_id, role = self.participant.service.role().as_str(), %op, outcome, "answered");
         let labels = [("mode", op.mode.as_str()), ("op", op.word().unwrap_or_default()), ("outcome", outcome)];
         metrics::counter!("txshop_barrier_outcomes_total", &labels).increment(1);
         answer

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::Write,
     os::{
         fd::AsRawFd,
         unix::fs::{PermissionsExt, chown},
@@ -27,17 +28,17 @@ use super::{
     supervisor::{Output, Plan, Supervisor},
 };
 
-const SETTINGS: [&str; 8] = [
-    "listen_addresses=127.0.0.1",
-    "unix_socket_directories=",
-    "fsync=on",
-    "synchronous_commit=on",
-    // Three branches for each XA order that a coordinator lets in.
-    "max_prepared_transactions=3100",
-    "max_connections=500",
-    "shared_buffers=512MB",
-    "max_wal_size=2GB",
-];
+/// These go on the command line, where no configuration file can override them.
+const SETTINGS: [&str; 4] =
+    ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=on", "synchronous_commit=on"];
+
+/// These go into `postgresql.conf` once, for the user to change.
+const SIZES: &str = "
+max_prepared_transactions = 3100  # three branches for each XA order that a coordinator lets in
+max_connections = 500
+shared_buffers = 512MB
+max_wal_size = 2GB
+";
 
 /// The server's directory, and who runs it.
 struct Home {
@@ -154,6 +155,9 @@ impl Home {
         let output = initdb.output().await.with_context(|| format!("cannot run initdb in {}", self.bin.display()))?;
         fs::remove_file(password_file)?;
         ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        let mut configuration = File::options().append(true).open(unfinished.join("postgresql.conf"))?;
+        configuration.write_all(SIZES.as_bytes())?;
+        configuration.sync_all()?;
         fs::rename(unfinished, self.path.join("data"))?;
         Ok(File::open(&self.path)?.sync_all()?)
     }

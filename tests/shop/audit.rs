@@ -1,0 +1,68 @@
+use serde_json::json;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn the_audit_catches_each_kind_of_planted_damage() {
+    with_shop(&[], async |shop| {
+        let (rich, poor) = (shop.goods(9, 900).await, shop.goods(9, 0).await);
+        let (good, failed) =
+            (shop.order("tcc", &[], &rich.basket()).await.id(), shop.order("saga", &[], &poor.basket()).await.id());
+        let ledger = |id: &str, change: &str| format!("UPDATE ledger SET {change} WHERE tx_id = '{id}'");
+        let move_stock =
+            |by: i32| format!("UPDATE products SET available = available - {by}, sold = sold + {by} WHERE sku = 'pen'");
+        let mint = |by: i32| {
+            format!("UPDATE accounts SET supplied_cents = supplied_cents + {by}, spent_cents = spent_cents + {by}")
+        };
+        let moved = "00000000-0000-0000-0000-000000000009";
+        let plants = [
+            (
+                "order",
+                ledger(&good, &format!("tx_id = '{moved}'")),
+                ledger(moved, &format!("tx_id = '{good}'")),
+                "not_applied",
+            ),
+            ("order", ledger(&good, "state = 'tried'"), ledger(&good, "state = 'confirmed'"), "left_frozen"),
+            ("order", ledger(&failed, "state = 'done'"), ledger(&failed, "state = 'cancelled'"), "not_undone"),
+            (
+                "order",
+                ledger(&good, "customer = 'x' || customer"),
+                ledger(&good, "customer = substr(customer, 2)"),
+                "wrong_customer",
+            ),
+            (
+                "order",
+                ledger(&good, "items = '[]'"),
+                ledger(&good, &format!(r#"items = '[{{"sku":"{}","quantity":1}}]'"#, rich.name)),
+                "wrong_items",
+            ),
+            ("payment", ledger(&good, "total_cents = 1"), ledger(&good, "total_cents = 100"), "wrong_amount"),
+            ("stock", move_stock(1), move_stock(-1), "imbalance"),
+            ("payment", mint(1), mint(-1), "imbalance"),
+        ];
+        for (service, damage, repair, code) in plants {
+            shop.sql(service, &damage).await;
+            let audit = shop.get("/audit").await.json;
+            assert_eq!((&audit["ok"], &audit["violations"][0]["code"]), (&json!(false), &json!(code)), "{damage}");
+            assert!(!run(txshop(&["audit", "--url", &shop.url("coordinator")])).await.0);
+            shop.sql(service, &repair).await;
+            assert_eq!(shop.get("/audit").await.json["ok"], true, "{repair}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn unfinished_work_is_settling_and_no_violation() {
+    with_shop(&[], async |shop| {
+        let (goods, tx_id) = (shop.goods(9, 900).await, uuid::Uuid::new_v4());
+        let gate = shop.gate_payment(&goods).await;
+        shop.stuck(&shop.order("tcc", &[ASYNC, PATIENT], &goods.basket()).await.id()).await;
+        shop.post("stock/tcc/try", &[], &goods.call(tx_id)).await;
+        let audit = shop.get("/audit").await.json;
+        assert_eq!((&audit["ok"], &audit["settling"]), (&json!(true), &json!(2)));
+        shop.post("stock/tcc/cancel", &[], &goods.call(tx_id)).await;
+        gate.open().await;
+    })
+    .await;
+}

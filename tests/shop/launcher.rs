@@ -1,0 +1,89 @@
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use txshop_lab::launcher::RunFile;
+
+use crate::harness::*;
+
+async fn up(dir: &Path, port: u16) -> (tokio::process::Child, String) {
+    let mut command =
+        tokio::process::Command::from(txshop(&["--data-dir", dir.to_str().unwrap(), "--port", &port.to_string()]));
+    let mut launcher = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let banner = BufReader::new(launcher.stdout.take().unwrap()).lines().next_line().await.unwrap();
+    assert!(banner.unwrap().starts_with("txshop is up"));
+    (launcher, RunFile::in_dir(dir).read().unwrap()["coordinator"].url.clone().unwrap())
+}
+
+/// A zombie that nobody has reaped does not count.
+fn is_running(pid: i32) -> bool {
+    let is_zombie = fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "));
+    kill(Pid::from_raw(pid), None).is_ok() && !is_zombie
+}
+
+#[tokio::test]
+async fn nothing_outlives_the_launcher_and_data_stays_even_under_a_closed_home() {
+    let home = tempfile::tempdir().unwrap();
+    fs::set_permissions(home.path(), fs::Permissions::from_mode(0o700)).unwrap();
+    let (dir, mut port) = (home.path().join("a checkout/.txshop"), 0);
+    for (start, signal) in [Signal::SIGKILL, Signal::SIGINT, Signal::SIGTERM].into_iter().enumerate() {
+        let (mut launcher, url) = up(&dir, port).await;
+        port = reqwest::Url::parse(&url).unwrap().port().unwrap();
+        let order = client()
+            .post(format!("{url}/orders"))
+            .body(json!({"customer": "alice", "items": [{"sku": "ticket", "quantity": 1}]}).to_string());
+        assert_eq!(Reply::of(order).await.status, 201);
+        assert_eq!(Reply::of(client().get(format!("{url}/products/ticket"))).await.json["available"], 9 - start);
+
+        let pids: Vec<i32> = RunFile::in_dir(&dir).read().unwrap().values().map(|part| part.pid).collect();
+        assert_eq!(pids.iter().filter(|pid| is_running(**pid)).count(), 5);
+        kill(Pid::from_raw(launcher.id().unwrap() as i32), signal).unwrap();
+        assert_eq!(launcher.wait().await.unwrap().success(), signal != Signal::SIGKILL);
+        until("every part has gone", async || !pids.iter().any(|pid| is_running(*pid))).await;
+    }
+}
+
+#[tokio::test]
+async fn a_taken_port_or_directory_is_named() {
+    with_shop(&[], async |shop| {
+        let (port, other) = (shop.shop.urls[0].port().unwrap().to_string(), tempfile::tempdir().unwrap());
+        let (ok, _, errors) = run(txshop(&["up", "--port=0", "--data-dir", shop.dir().to_str().unwrap()])).await;
+        assert!(!ok && errors.contains("already running"), "{errors}");
+        let (ok, _, errors) = run(txshop(&["up", "--port", &port, "--data-dir", other.path().to_str().unwrap()])).await;
+        assert!(!ok && errors.contains(&format!("port {port} is taken")), "{errors}");
+        assert_eq!(
+            shop.count("postgres", "pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'on'")
+                .await,
+            2
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_role_waits_for_its_database() {
+    with_shop(&[], async |shop| {
+        let (outage, port) = (shop.take_down("postgres").unwrap(), free_port());
+        let stock = Process::start(
+            txshop(&[
+                "serve",
+                "stock",
+                "--port",
+                &port.to_string(),
+                "--database-url",
+                &shop.part("stock").unwrap().database_url,
+            ]),
+            port,
+        )
+        .await;
+        let status = async |path: &str| shop.get(&format!("{}/{path}", stock.url)).await.status;
+        assert_eq!((status("healthz").await, status("readyz").await), (200, 503));
+        drop(outage);
+        shop.until_ready(&stock.url).await;
+    })
+    .await;
+}

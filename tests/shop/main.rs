@@ -1,0 +1,21 @@
+//! Tests of the whole product. Each starts its own Postgres and real processes, through `txshop up`.
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
+
+mod access;
+mod audit;
+mod bad_input;
+mod barrier;
+mod console;
+mod download;
+mod flow;
+mod harness;
+mod launcher;
+mod matrix;
+mod messages;
+mod operations;
+mod orders;
+mod recovery;
+mod telemetry;
+mod tools;
+mod verify;
+mod xa;

@@ -1,0 +1,182 @@
+//! The outbox and the broker.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::harness::*;
+
+fn action(mode: &str, goods: &Goods, tx_id: Uuid) -> Value {
+    json!({"op": format!("{mode}/action"), "body": goods.call(tx_id)})
+}
+
+fn enqueue(call: &str) -> String {
+    format!("INSERT INTO messages (destination, tx_id, call) VALUES ('payment', gen_random_uuid(), '{call}')")
+}
+
+/// A half message from stock that charges the customer.
+fn half(id: Uuid, goods: &Goods) -> Value {
+    let call = action("saga", goods, id).to_string();
+    json!({"id": id, "producer": "stock", "messages": [{"destination": "payment", "tx_id": id, "alone": false, "call": call}]})
+}
+
+#[tokio::test]
+async fn outbox_rows_that_commit_out_of_order_are_all_delivered() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(0, 900).await;
+        let charge = || enqueue(&action("saga", &goods, Uuid::new_v4()).to_string());
+        let earlier = shop.gate("stock", &charge()).await;
+        shop.sql("stock", &charge()).await;
+        until("the later row is delivered", async || shop.held(&goods).await[3] == 1).await;
+        earlier.open().await;
+        until("the earlier row is too", async || shop.held(&goods).await[3] == 2).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn three_relays_at_once_apply_each_message_once_and_purge_it() {
+    with_shop(&["--outbox-poll-ms=20"], async |shop| {
+        let polling = ["--outbox-poll-ms=5", "--max-batch=7"];
+        let _relays = [shop.replica("stock", &polling).await, shop.replica("stock", &polling).await];
+        let goods = shop.goods(200, 20_000).await;
+        let basket = goods.basket();
+        assert!(
+            join_all((0..200).map(|_| shop.order("outbox", &[PATIENT], &basket)))
+                .await
+                .iter()
+                .all(|reply| reply.status == 201)
+        );
+        assert_eq!(shop.held(&goods).await, [0, 200, 0, 200]);
+        until("the outbox is empty", async || shop.count("stock", "messages").await == 0).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_undeliverable_message_is_visible_kept_and_in_nobodys_way() {
+    with_shop(&[], async |shop| {
+        shop.sql("stock", &enqueue("not even JSON")).await;
+        for mode in ["outbox", "mq"] {
+            let (cursed, fine) = (shop.goods(9, 900).await, shop.goods(9, 900).await);
+            shop.sql(
+                "payment",
+                &format!(
+                    "ALTER TABLE accounts ADD CONSTRAINT curse CHECK (customer <> '{}' OR spent_cents = 0)",
+                    cursed.name
+                ),
+            )
+            .await;
+            let id = shop.order(mode, &[ASYNC, ("x-tx-timeout-ms", "2000")], &cursed.basket()).await.id();
+            let target = format!("/orders/{id}");
+            until("retries are made on request", async || {
+                shop.post(&format!("{target}/retry"), &[], &json!(null)).await;
+                shop.get(&target).await.json["attempts"].as_u64() > Some(100)
+            })
+            .await;
+            let stuck = shop.stuck(&id).await;
+            assert!(
+                stuck["last_error"].as_str().unwrap().contains("curse") && has_step(&stuck, "stock action applied"),
+                "{stuck}"
+            );
+            assert_eq!(shop.order(mode, &[PATIENT], &fine.basket()).await.status, 201);
+            shop.sql("payment", "ALTER TABLE accounts DROP CONSTRAINT curse").await;
+            assert_eq!(shop.settled(&id).await["status"], "committed");
+        }
+        until("the bad row says why", async || shop.count("stock", "messages WHERE last_error IS NOT NULL").await == 1)
+            .await;
+        until("it is removed by hand", async || {
+            shop.sql("stock", "DELETE FROM messages").await;
+            shop.count("stock", "messages").await == 0
+        })
+        .await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn check_back_waits_for_a_local_transaction_that_has_its_verdict() {
+    with_shop(&[], async |shop| {
+        let (goods, id) = (shop.goods(0, 900).await, Uuid::new_v4());
+        let slow = shop.gate("stock", &format!("INSERT INTO verdicts VALUES ('{id}', true)")).await;
+        shop.post("/internal/half", &[], &half(id, &goods)).await;
+        shop.until_blocked("stock", "INSERT INTO verdicts").await;
+        assert_eq!(shop.held(&goods).await[3], 0, "a consumer saw a half message");
+        slow.open().await;
+        until("it is delivered", async || shop.held(&goods).await[3] == 1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn check_back_fences_a_local_transaction_that_has_none_and_the_attempt_is_made_again() {
+    with_shop(&[], async |shop| {
+        shop.sql("stock", "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
+                 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
+                 CREATE TRIGGER slow BEFORE INSERT ON verdicts FOR EACH ROW WHEN (NEW.committed) EXECUTE FUNCTION hold()").await;
+        let (goods, slow) = (shop.goods(9, 900).await, shop.gate("stock", "SELECT pg_advisory_xact_lock(1)").await);
+        let id = shop.order("mq", &[ASYNC, PATIENT], &goods.basket()).await.id();
+        shop.order_when(&format!("/orders/{id}"), "check-back wins", |order| has_step(order, "stock check-back rollback")).await;
+        assert_eq!(shop.held(&goods).await, [0; 4]);
+        slow.open().await;
+        assert_eq!(shop.settled(&id).await["status"], "committed");
+        assert_eq!(shop.held(&goods).await, [0, 1, 0, 1]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_first_verdict_is_final() {
+    with_shop(&[], async |shop| {
+        let (goods, id) = (shop.goods(0, 900).await, Uuid::new_v4());
+        shop.post("/internal/half", &[], &half(id, &goods)).await;
+        for committed in [false, true] {
+            assert_eq!(
+                shop.post("/internal/verdict", &[], &json!({"id": id, "committed": committed})).await.status,
+                200
+            );
+        }
+        shop.assert_at_rest().await;
+        assert_eq!(shop.held(&goods).await[3], 0);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_half_message_outlasts_any_absence_of_its_producer() {
+    with_shop(&[], async |shop| {
+        let (goods, id) = (shop.goods(0, 900).await, Uuid::new_v4());
+        let outage = shop.take_down("stock").unwrap();
+        shop.sql("stock", &format!("INSERT INTO verdicts VALUES ('{id}', true)")).await;
+        shop.post("/internal/half", &[], &half(id, &goods)).await;
+        shop.sql("coordinator", "UPDATE half_messages SET created_at = now() - interval '5 years', checks = 1000000")
+            .await;
+        until("it is still asked about", async || {
+            shop.count("coordinator", "half_messages WHERE checks > 1000001").await == 1
+        })
+        .await;
+        drop(outage);
+        shop.until_ready("stock").await;
+        until("it is delivered", async || shop.held(&goods).await[3] == 1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_order_that_was_accepted_never_times_out() {
+    with_shop(&[], async |shop| {
+        for mode in ["outbox", "mq"] {
+            let goods = shop.goods(9, 900).await;
+            let gate = shop.gate_payment(&goods).await;
+            let headers = [ASYNC, ("x-tx-fault", "order.forward=lose-reply*9999"), ("x-tx-timeout-ms", "2000")];
+            let id = shop.order(mode, &headers, &goods.basket()).await.id();
+            shop.order_when(&format!("/orders/{id}"), "the fence loses", |order| {
+                has_step(order, "order fence already_accepted")
+            })
+            .await;
+            gate.open().await;
+            assert_eq!(shop.settled(&id).await["status"], "committed");
+        }
+    })
+    .await;
+}

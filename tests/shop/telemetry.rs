@@ -1,0 +1,109 @@
+//! Logs, metrics, traces and the OpenAPI files.
+
+use std::{collections::BTreeSet, fs, sync::Arc};
+
+use axum::{Json, Router, extract::State, routing::post};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::harness::*;
+
+const ROLES: [&str; 4] = ["coordinator", "order", "stock", "payment"];
+
+#[tokio::test]
+async fn an_order_is_one_trace_and_one_log_field_across_all_four_roles() {
+    let exports: Arc<Mutex<Vec<Value>>> = Arc::default();
+    let receive =
+        async |State(exports): State<Arc<Mutex<Vec<Value>>>>, Json(export): Json<Value>| exports.lock().push(export);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut up = txshop(&["up", "--log=txshop=debug", "--log-format=json"]);
+    up.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", listener.local_addr().unwrap()))
+        .env("NO_PROXY", "127.0.0.1");
+    up.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json").env("OTEL_BSP_SCHEDULE_DELAY", "50");
+    tokio::spawn(
+        axum::serve(listener, Router::new().route("/v1/traces", post(receive)).with_state(exports.clone()))
+            .into_future(),
+    );
+    let shop = Shop::start(up, None).await;
+
+    let (goods, client_span) = (shop.goods(9, 900).await, "00f067aa0ba902b7");
+    futures::future::join_all(SAFE_MODES.map(async |mode| {
+        let trace_id = uuid::Uuid::new_v4().simple().to_string();
+        let id = shop
+            .order(mode, &[PATIENT, ("traceparent", &format!("00-{trace_id}-{client_span}-01"))], &goods.basket())
+            .await
+            .id();
+        until(&format!("the {mode} trace is whole"), async || {
+            let (exports, mut services, mut ids, mut parents) =
+                (exports.lock(), BTreeSet::new(), BTreeSet::from([client_span]), BTreeSet::new());
+            for resource in exports.iter().flat_map(|export| export["resourceSpans"].as_array().unwrap()) {
+                let name = resource["resource"]["attributes"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .find(|pair| pair["key"] == "service.name");
+                for span in resource["scopeSpans"][0]["spans"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|span| span["traceId"] == *trace_id)
+                {
+                    services.insert(name.unwrap()["value"]["stringValue"].to_string());
+                    ids.insert(span["spanId"].as_str().unwrap());
+                    parents.insert(span["parentSpanId"].as_str().unwrap());
+                }
+            }
+            services.len() == 4 && parents.is_subset(&ids) && parents.contains(client_span)
+        })
+        .await;
+        let lines: Vec<Value> = shop.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let roles: BTreeSet<_> =
+            lines.iter().filter(|line| line["order_id"] == *id).filter_map(|line| line["role"].as_str()).collect();
+        assert_eq!(roles, ROLES.into(), "{mode}");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn metrics_count_what_happened_with_no_label_from_a_user() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(2, 900).await;
+        for mode in ["saga", "outbox", "saga"] {
+            shop.order(mode, &[PATIENT, ("x-tx-fault", "stock.forward=lose-reply")], &goods.basket()).await;
+        }
+        let expected = [
+            ("coordinator", r#"txshop_orders_total{mode="saga",result="committed"} 1"#),
+            ("coordinator", r#"txshop_orders_total{mode="saga",result="aborted"} 1"#),
+            ("coordinator", r#"txshop_order_duration_seconds_count{mode="saga"} 2"#),
+            ("coordinator", r#"txshop_retries_total{service="stock"} 2"#),
+            ("coordinator", "txshop_oldest_pending_order_seconds "),
+            ("stock", r#"txshop_barrier_outcomes_total{mode="saga",op="action",outcome="duplicate"} 1"#),
+            ("order", r#"txshop_message_lag_seconds_count{destination="stock"}"#),
+            ("payment", r#"txshop_batch_size_count{lane="main"} 2"#),
+        ];
+        for (role, line) in expected {
+            let metrics = shop.get(&format!("{role}/metrics")).await.json.as_str().unwrap().to_owned();
+            assert!(metrics.contains(line) && !metrics.contains(&goods.name), "no {line} in {metrics}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_openapi_files_match_their_snapshots() {
+    with_shop(&[], async |shop| {
+        for role in ROLES {
+            let served =
+                serde_json::to_string_pretty(&shop.get(&format!("{role}/openapi.json")).await.json).unwrap() + "\n";
+            let path = format!("{}/docs/openapi/{role}.json", env!("CARGO_MANIFEST_DIR"));
+            if std::env::var_os("TXSHOP_UPDATE_SNAPSHOTS").is_some() {
+                fs::write(&path, &served).unwrap();
+            }
+            assert!(
+                fs::read_to_string(&path).unwrap() == served,
+                "{path} is out of date; TXSHOP_UPDATE_SNAPSHOTS=1 rewrites it"
+            );
+        }
+    })
+    .await;
+}

@@ -1,0 +1,126 @@
+//! The lab's commands.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use txshop_lab::{
+    chaos::{Told, check_answers},
+    workload::{Orders, Pace, Shape, Workload},
+};
+use txshop_wire::{Mode, Status};
+
+use crate::harness::*;
+
+async fn report(arguments: &[&str]) -> Value {
+    let (ok, output, errors) = run(txshop(&[arguments, &["--json"]].concat())).await;
+    assert!(ok, "{output}\n{errors}");
+    serde_json::from_str(&output).unwrap()
+}
+
+#[tokio::test]
+async fn load_counts_each_ending_and_reads_files_as_people_save_them() {
+    with_shop(&[], async |shop| {
+        let (url, file) = (shop.url("coordinator"), shop.dir().join("orders.jsonl"));
+        let mixed = report(&[
+            "load",
+            "--url",
+            &url,
+            "--mode=tcc,saga",
+            "--orders=400",
+            "--rate=400",
+            "--hot",
+            "--declined=25%",
+        ])
+        .await;
+        let aborted = mixed["reasons"]["insufficient_funds"].as_u64().unwrap();
+        assert!((70..130).contains(&aborted) && mixed["committed"]["count"] == 400 - aborted, "{mixed}");
+        assert_eq!(mixed["audit"]["orders_checked"], 400);
+
+        let line = r#"{"customer":"c 1","items":[{"sku":"a/b","quantity":6}]}"#;
+        let replay = ["load", "--url", &url, "--replay", file.to_str().unwrap()];
+        fs::write(&file, format!("\u{feff}{line}\r\n\r\n  \r\n{line}")).unwrap();
+        assert_eq!(report(&replay).await["committed"]["count"], 2);
+        fs::write(&file, format!("{line}\n\n{}\n", line.replace('6', "0"))).unwrap();
+        let (ok, _, errors) = run(txshop(&replay)).await;
+        assert!(!ok && errors.contains("line 3: items[0].quantity"), "{errors}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_reckoning_notices_lost_doubled_and_changed_orders() {
+    with_shop(&[], async |shop| {
+        let orders = Orders::create(&shop.shop, Shape { skus: 2, customers: 2, ..Shape::default() }).await.unwrap();
+        let workload = Workload::new(&orders, &[Mode::Saga], Pace::Clients(1)).of_count(3);
+        let (_, mut told) = workload
+            .watch(&shop.shop, Vec::new(), |told, heard| told.extend(heard.answer.as_ref().map(Told::from)))
+            .await
+            .unwrap();
+        told[0].status = Status::Aborted;
+        told[1].id = uuid::Uuid::new_v4();
+        let problems = check_answers(&shop.shop, &orders, told, true).await.unwrap();
+        assert_eq!(problems.len(), 3);
+        for sign in ["is now committed", "doubled", "is now lost"] {
+            assert!(problems.iter().any(|problem| problem.contains(sign)), "{problems:?}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_short_chaos_run_loses_nothing() {
+    let chaos = report(&[
+        "chaos",
+        "--duration=8s",
+        "--every=700ms",
+        "--clients=32",
+        "--seed=7",
+        "--mode=tcc,saga,xa,outbox,mq",
+    ])
+    .await;
+    assert!(
+        chaos["faults"]["kill"].as_u64() > Some(1) && chaos["orders"]["committed"]["count"].as_u64() > Some(0),
+        "{chaos}"
+    );
+}
+
+#[tokio::test]
+async fn the_demo_can_be_run_again_and_again() {
+    with_shop(&[], async |shop| {
+        let url = shop.url("coordinator");
+        assert_eq!(report(&["demo", "--url", &url]).await["chapters"].as_array().unwrap().len(), 10);
+        let (ok, output, _) = run(txshop(&["demo", "saga", "--url", &url])).await;
+        let source = output.lines().find_map(|line| line.strip_prefix("Read ")).unwrap();
+        assert!(
+            ok && output.contains("compensate")
+                && std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(source).exists()
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn compare_measures_the_damage_of_mode_none_and_keeps_the_token_to_itself() {
+    let shop = Shop::start(txshop(&["up"]), Some("hush")).await;
+    let out = shop.dir().join("report");
+    let arguments = [
+        "compare",
+        "--quick",
+        "--scenario=flaky",
+        "--modes=tcc,mq",
+        "--token",
+        "hush",
+        "--url",
+        &shop.url("coordinator"),
+        "--out",
+        out.to_str().unwrap(),
+    ];
+    let compared = report(&arguments).await;
+    let damaged = |mode: &str| compared["settings"][0]["modes"][mode]["damaged"][0].as_f64().unwrap();
+    assert!(damaged("none") > 0.0 && damaged("tcc") == 0.0);
+    assert_eq!(compared["advice"][0]["best"], json!(["tcc", "mq"]));
+    for extension in ["html", "md", "json"] {
+        let text = fs::read_to_string(out.join(format!("report.{extension}"))).unwrap();
+        assert!(text.contains("damaged") && !text.contains("hush"));
+    }
+}

@@ -1,0 +1,133 @@
+//! `txshop verify`, against our services and against a participant with one fault planted at a time.
+
+use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{Path as Route, State},
+    http::StatusCode,
+    routing::{get, post},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Runs one of the example files against `url`, and gives every check.
+pub async fn verify_example(name: &str, url: &str, as_saga: bool) -> Vec<Value> {
+    let example =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/verify/{name}.toml"))).unwrap();
+    let origin = &example[example.find("http://").unwrap()..][.."http://127.0.0.1:8080".len()];
+    let mut text = example.replace(origin, url);
+    if as_saga {
+        text = text.lines().filter(|line| !line.starts_with("confirm")).collect::<Vec<_>>().join("\n");
+        text = text.replace("tcc", "saga").replace("try", "action").replace("cancel", "compensate");
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    let (ok, output, errors) = run(txshop(&["verify", "--json", file.path().to_str().unwrap()])).await;
+    let checks = serde_json::from_str::<Value>(&output).unwrap_or_else(|_| panic!("{errors}"))["checks"]
+        .as_array()
+        .unwrap()
+        .clone();
+    assert!(errors.contains("This writes") && ok == checks.iter().all(|check| check["result"] != "failed"));
+    checks
+}
+
+#[tokio::test]
+async fn our_three_services_pass() {
+    with_shop(&[], async |shop| {
+        for service in ["stock", "order", "payment"] {
+            for (as_saga, count) in [(false, 16), (true, 9)] {
+                let checks = verify_example(&format!("{service}-tcc"), &shop.url(service), as_saga).await;
+                assert_eq!(checks.iter().filter(|check| check["result"] == "passed").count(), count, "{checks:?}");
+            }
+        }
+    })
+    .await;
+}
+
+#[derive(Default)]
+struct Wallet {
+    /// Named after the check that must catch it.
+    fault: &'static str,
+    records: HashMap<String, (&'static str, i64)>,
+    /// Balance, frozen and spent.
+    cents: [i64; 3],
+    /// How many calls are waiting in a planted gap between a read and its write.
+    in_gap: usize,
+}
+
+type Shared = Arc<Mutex<Wallet>>;
+
+async fn call(State(wallet): State<Shared>, Route(op): Route<String>, Json(body): Json<Value>) -> StatusCode {
+    let (tx_id, claimed) = (body["tx_id"].to_string(), body["total_cents"].as_i64().unwrap());
+    let read = || wallet.lock().records.get(&tx_id).copied().unwrap_or(("new", claimed));
+    let (fault, mut record) = (wallet.lock().fault, read());
+    if fault == "racing-cancels" && (op.as_str(), record.0) == ("cancel", "tried") {
+        // Waits for a second copy to have read the same state, unless none is coming.
+        wallet.lock().in_gap += 1;
+        txshop_lab::shop::eventually(Duration::from_millis(100), async || wallet.lock().in_gap > 1).await;
+        wallet.lock().in_gap -= 1;
+        record = Some(read()).filter(|now| now.0 == "confirmed").unwrap_or(record);
+    }
+    let (state, recorded) = record;
+    let amount = if fault == format!("{op}-trusts-amount") { claimed } else { recorded };
+    let (next, moves) = match (state, op.as_str(), fault) {
+        ("new", "try", _) | ("tried", "try", "duplicate-try") | ("fenced", "try", "late-try") => ("tried", [-1, 1, 0]),
+        ("tried", "cancel", "cancel-restores") => ("cancelled", [0, -1, 0]),
+        ("tried", "cancel", _) | ("cancelled", "cancel", "duplicate-cancel") => ("cancelled", [1, -1, 0]),
+        ("new", "cancel", "empty-cancel") => ("fenced", [1, -1, 0]),
+        ("new", "cancel", _) => ("fenced", [0; 3]),
+        ("confirmed", "cancel", "cancel-after-confirm") => ("cancelled", [1, 0, -1]),
+        ("tried", "confirm", _)
+        | ("confirmed", "confirm", "duplicate-confirm")
+        | ("cancelled", "confirm", "confirm-after-cancel")
+        | ("new", "confirm", "confirm-without-try") => ("confirmed", [0, -1, 1]),
+        ("tried" | "confirmed", "try", _) | ("confirmed", "confirm", _) | ("cancelled" | "fenced", "cancel", _) => {
+            return StatusCode::OK;
+        }
+        _ => return StatusCode::CONFLICT,
+    };
+    let mut wallet = wallet.lock();
+    wallet.records.insert(tx_id, (next, recorded));
+    wallet.cents = std::array::from_fn(|index| wallet.cents[index] + moves[index] * amount);
+    StatusCode::OK
+}
+
+#[tokio::test]
+async fn each_planted_fault_fails_exactly_its_own_check() {
+    let faults = [
+        "",
+        "cancel-restores",
+        "duplicate-try",
+        "duplicate-confirm",
+        "duplicate-cancel",
+        "empty-cancel",
+        "late-try",
+        "confirm-after-cancel",
+        "cancel-after-confirm",
+        "confirm-without-try",
+        "confirm-trusts-amount",
+        "cancel-trusts-amount",
+        "racing-cancels",
+    ];
+    for fault in faults {
+        let probe = async |State(wallet): State<Shared>| {
+            let [balance, frozen, spent] = wallet.lock().cents;
+            Json(json!({"balance_cents": balance, "frozen_cents": frozen, "spent_cents": spent}))
+        };
+        let routes = Router::new().route("/tcc/{op}", post(call)).route("/accounts/alice", get(probe));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(
+            axum::serve(listener, routes.with_state(Arc::new(Mutex::new(Wallet { fault, ..Wallet::default() }))))
+                .into_future(),
+        );
+
+        let mut failed = verify_example("payment-tcc", &url, false).await;
+        failed.retain(|check| check["result"] == "failed");
+        assert_eq!(failed.iter().map(|check| check["name"].as_str().unwrap()).collect::<String>(), fault);
+        assert!(failed.iter().all(|check| check["reproduce"][0].as_str().unwrap().starts_with("curl ")));
+    }
+}

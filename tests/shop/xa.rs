@@ -1,0 +1,114 @@
+use nix::sys::signal::Signal;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::harness::*;
+
+const PREPARED: &str = "pg_prepared_xacts WHERE database = current_database()";
+
+#[tokio::test]
+async fn a_locked_product_holds_up_only_its_own_orders() {
+    with_shop(&[], async |shop| {
+        let (locked, free, tx_id) = (shop.goods(9, 900).await, shop.goods(9, 900).await, Uuid::new_v4());
+        assert_eq!(shop.post("stock/xa/prepare", &[], &locked.call(tx_id)).await.status, 200);
+        let both = json!({"customer": locked.name, "items": [{"sku": free.name, "quantity": 1}, {"sku": locked.name, "quantity": 1}]});
+        let mut waiting = Vec::new();
+        for mode in SAFE_MODES {
+            waiting.push(shop.order(mode, &[ASYNC, PATIENT], &both).await.id());
+        }
+        for (id, mode) in waiting.iter().zip(SAFE_MODES) {
+            assert!(shop.stuck(id).await["attempts"].as_u64() > Some(0));
+            assert_eq!(shop.order(mode, &[PATIENT], &json!({"customer": "alice", "items": [{"sku": "pen", "quantity": 1}]})).await.status, 201);
+        }
+        assert_eq!(shop.order("saga", &[PATIENT], &free.basket()).await.status, 201);
+        shop.post("stock/xa/rollback", &[], &json!({"tx_id": tx_id})).await;
+        for id in waiting {
+            assert_eq!(shop.settled(&id).await["status"], "committed");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn rows_stay_locked_while_the_coordinator_is_down() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(9, 900).await;
+        let gate = shop.gate_payment(&goods).await;
+        let id = shop.order("xa", &[ASYNC, PATIENT], &goods.basket()).await.id();
+        shop.stuck(&id).await;
+        let outage = shop.take_down("coordinator").unwrap();
+        gate.open().await;
+        let unlocked = format!("(SELECT FROM products WHERE sku = '{}' FOR UPDATE SKIP LOCKED) AS free", goods.name);
+        assert_eq!((shop.count("stock", PREPARED).await, shop.count("stock", &unlocked).await), (1, 0));
+        assert_eq!(shop.held(&goods).await, [0; 4]);
+        drop(outage);
+        assert_eq!(shop.settled(&id).await["status"], "committed");
+        assert_eq!((shop.count("stock", PREPARED).await, shop.held(&goods).await), (0, [0, 1, 0, 1]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_duplicate_prepare_during_or_after_the_rollback_leaves_nothing_prepared() {
+    with_shop(&[], async |shop| {
+        let (goods, tx_id) = (shop.goods(9, 900).await, Uuid::new_v4());
+        let call = goods.call(tx_id);
+        shop.post("stock/xa/prepare", &[], &call).await;
+        // This stops the rollback between ROLLBACK PREPARED and its fence.
+        shop.sql("stock", "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
+                 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END'").await;
+        shop.post("stock/xa/rollback", &[], &call).await;
+        assert_eq!(shop.post("stock/xa/prepare", &[], &call).await.brief(), "409 already_cancelled");
+        shop.sql("stock", "CREATE TRIGGER fencing BEFORE INSERT ON ledger FOR EACH ROW WHEN (NEW.state = 'cancelled') EXECUTE FUNCTION hold()").await;
+
+        let (call, fence) = (goods.call(Uuid::new_v4()), shop.gate("stock", "SELECT pg_advisory_xact_lock(1)").await);
+        shop.post("stock/xa/prepare", &[], &call).await;
+        let sneak_in = async {
+            shop.until_blocked("stock", "INSERT INTO ledger").await;
+            assert_eq!(shop.post("stock/xa/prepare", &[], &call).await.brief(), "200 applied");
+            fence.open().await;
+        };
+        let (rollback, ()) = tokio::join!(shop.post("stock/xa/rollback", &[], &call), sneak_in);
+        assert_eq!((rollback.brief(), shop.count("stock", PREPARED).await), ("200 applied".into(), 0));
+        assert_eq!(shop.post("stock/xa/prepare", &[], &call).await.brief(), "409 already_cancelled");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lost_reply_is_answered_from_the_branch_and_strangers_are_left_alone() {
+    with_shop(&[], async |shop| {
+        let tx_id = Uuid::new_v4();
+        let lookalike = format!("txshop:txshop_stock:stock:{tx_id}:1:1");
+        shop.sql("postgres", &format!("BEGIN; PREPARE TRANSACTION '{lookalike}'")).await;
+        shop.sql("stock", &format!("BEGIN; PREPARE TRANSACTION 'theirs:{tx_id}'")).await;
+        assert_eq!(shop.post("stock/xa/rollback", &[], &json!({"tx_id": tx_id})).await.brief(), "200 empty_cancel");
+
+        let reply = shop
+            .order("xa", &[("x-tx-fault", "stock.prepare=lose-reply"), PATIENT], &shop.goods(9, 900).await.basket())
+            .await;
+        assert_eq!((reply.status, &reply.json["total_cents"]), (201, &json!(PRICE)));
+        assert!(has_step(&shop.settled(&reply.id()).await, "stock prepare duplicate"));
+        assert_eq!(shop.count("postgres", "pg_prepared_xacts").await, 2);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_server_without_prepared_transactions_names_the_setting() {
+    with_shop(&[], async |shop| {
+        shop.sql("postgres", "ALTER SYSTEM SET max_prepared_transactions = 0").await;
+        let pid = shop.part("postgres").unwrap().pid;
+        shop.signal("postgres", Signal::SIGINT).unwrap();
+        until("Postgres restarts", async || shop.part("postgres").unwrap().pid != pid).await;
+        for role in ["coordinator", "order", "stock", "payment"] {
+            shop.until_ready(role).await;
+        }
+        let basket = json!({"customer": "alice", "items": [{"sku": "pen", "quantity": 1}]});
+        until("the other modes work", async || shop.order("tcc", &[PATIENT], &basket).await.status == 201).await;
+        let reply = shop.order("xa", &[PATIENT], &basket).await;
+        assert_eq!(reply.brief(), "409 xa_disabled");
+        assert!(reply.json["reason"]["detail"].as_str().unwrap().contains("max_prepared_transactions"));
+    })
+    .await;
+}
