@@ -20,7 +20,23 @@ macro_rules! files {
     };
 }
 
-const FILES: &[(&str, &str)] = files!["index.html", "docs.html", "docs.js", "style.css"];
+const FILES: &[(&str, &str)] = files![
+    "api.js",
+    "app.js",
+    "compare.js",
+    "docs.html",
+    "docs.js",
+    "dom.js",
+    "explain.js",
+    "index.html",
+    "operations.js",
+    "order.js",
+    "pager.js",
+    "placing.js",
+    "shop.js",
+    "style.css",
+    "timeline.js"
+];
 
 pub fn serves(path: &str) -> bool {
     matches!(path, "/" | "/docs" | "/docs/") || path.starts_with("/console/")

@@ -92,7 +92,13 @@ CREATE TABLE half_messages (
     calls        text[] NOT NULL
 );
 
--- They live for milliseconds, which is not worth compressing for.
-ALTER TABLE half_messages
-    ALTER destinations SET STORAGE EXTERNAL, ALTER tx_ids SET STORAGE EXTERNAL,
-    ALTER alone SET STORAGE EXTERNAL, ALTER calls SET STORAGE EXTERNAL;
+-- They live for milliseconds: lz4 is quick enough to pay off, and the default compression is not.
+DO $$
+BEGIN
+    ALTER TABLE half_messages
+        ALTER destinations SET COMPRESSION lz4, ALTER tx_ids SET COMPRESSION lz4,
+        ALTER alone SET COMPRESSION lz4, ALTER calls SET COMPRESSION lz4, SET (toast_tuple_target = 8160);
+EXCEPTION WHEN feature_not_supported THEN
+    ALTER TABLE half_messages ALTER calls SET STORAGE EXTERNAL;
+END
+$$;

@@ -16,7 +16,9 @@ CREATE TABLE ledger (
     refusal_code   text,
     refusal_detail text,
     CONSTRAINT at_most_once CHECK (times <= 1 OR mode = 'none')
-);
+)
+-- A second phase rewrites a page's records all at once. With room beside them, it touches no index.
+WITH (fillfactor = 50);
 
 -- Mode mq: how the local transaction behind a half message ended. Its producer and the broker's
 -- check-back race for the primary key.

@@ -81,10 +81,13 @@ async fn postgres_is_downloaded_once_and_a_failure_names_the_install_command() {
     let certified = rcgen::generate_simple_self_signed(["api.github.com".to_owned()]).unwrap();
     fs::write(work.path().join("trusted.pem"), certified.cert.pem()).unwrap();
     let key = certified.signing_key.serialize_der().try_into().unwrap();
-    let config = rustls::ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(vec![certified.cert.der().clone()], key)
-        .unwrap();
+    let config =
+        rustls::ServerConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certified.cert.der().clone()], key)
+            .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy = format!("http://{}", listener.local_addr().unwrap());
     let github = tokio::spawn(serve(listener, Arc::new(config).into(), contents));

@@ -63,11 +63,17 @@ type Shared = Arc<Mutex<Wallet>>;
 async fn call(State(wallet): State<Shared>, Route(op): Route<String>, Json(body): Json<Value>) -> StatusCode {
     let (tx_id, claimed) = (body["tx_id"].to_string(), body["total_cents"].as_i64().unwrap());
     let read = || wallet.lock().records.get(&tx_id).copied().unwrap_or(("new", claimed));
-    let (fault, mut record) = (wallet.lock().fault, read());
+    let fault = wallet.lock().fault;
+    let mut record = read();
     if fault == "racing-cancels" && (op.as_str(), record.0) == ("cancel", "tried") {
         // Waits for a second copy to have read the same state, unless none is coming.
         wallet.lock().in_gap += 1;
-        txshop_lab::shop::eventually(Duration::from_millis(100), async || wallet.lock().in_gap > 1).await;
+        for _ in 0..100 {
+            if wallet.lock().in_gap == 1 {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        tokio::task::yield_now().await;
         wallet.lock().in_gap -= 1;
         record = Some(read()).filter(|now| now.0 == "confirmed").unwrap_or(record);
     }

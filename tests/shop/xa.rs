@@ -9,7 +9,7 @@ const PREPARED: &str = "pg_prepared_xacts WHERE database = current_database()";
 #[tokio::test]
 async fn a_locked_product_holds_up_only_its_own_orders() {
     with_shop(&[], async |shop| {
-        let (locked, free, tx_id) = (shop.goods(9, 900).await, shop.goods(9, 900).await, Uuid::new_v4());
+        let (locked, free, tx_id) = (shop.goods(9, 9_000).await, shop.goods(9, 900).await, Uuid::new_v4());
         assert_eq!(shop.post("stock/xa/prepare", &[], &locked.call(tx_id)).await.status, 200);
         let both = json!({"customer": locked.name, "items": [{"sku": free.name, "quantity": 1}, {"sku": locked.name, "quantity": 1}]});
         let mut waiting = Vec::new();

@@ -62,7 +62,9 @@ async fn forward(
     let (status, answered, body) = sent.await?;
     let mut response = (status, body).into_response();
     for name in [header::CONTENT_TYPE, header::RETRY_AFTER, header::HeaderName::from_static("idempotent-replayed")] {
-        response.headers_mut().extend(answered.get(&name).map(|value| (name, value.clone())));
+        if let Some(value) = answered.get(&name) {
+            response.headers_mut().insert(name, value.clone());
+        }
     }
     Ok(response)
 }

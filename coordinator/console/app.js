@@ -1,0 +1,39 @@
+// Routing, and the two banners.
+
+import { connection, insist, rememberToken } from "./api.js";
+import { compareView } from "./compare.js";
+import { operationsView } from "./operations.js";
+import { orderView } from "./order.js";
+import { shopView } from "./shop.js";
+
+const VIEWS = { order: orderView, compare: compareView, shop: shopView, operations: operationsView };
+const [offline, login] = ["offline", "login"].map((id) => document.getElementById(id));
+
+for (const state of ["answered", "lost", "unauthorized"]) {
+  connection.addEventListener(state, () => {
+    offline.hidden = state !== "lost";
+    login.hidden = state !== "unauthorized";
+  });
+}
+login.addEventListener("submit", (event) => {
+  event.preventDefault();
+  rememberToken(login.elements.token.value);
+  login.reset();
+});
+
+let leaving = new AbortController();
+const shop = await insist("/shop", {}, leaving.signal);
+
+function route() {
+  const [, wanted, id] = location.hash.split("/");
+  const name = Object.hasOwn(VIEWS, wanted) ? wanted : "order";
+  leaving.abort();
+  leaving = new AbortController();
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+  }
+  document.querySelector("main").replaceChildren(VIEWS[name]({ shop, id, signal: leaving.signal }));
+}
+
+addEventListener("hashchange", route);
+route();

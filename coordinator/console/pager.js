@@ -1,0 +1,39 @@
+import { poll, Refusal, request } from "./api.js";
+import { h, redraw } from "./dom.js";
+
+const PAGE_SIZE = 10;
+
+/** A paged list that keeps itself fresh. `filters` gives its query, and `restart` goes back to page one. */
+export function pager({ path, filters, draw, signal, pauseMs = 2000 }) {
+  const [area, error] = [h("div"), h("p.error", { role: "alert" })];
+  let cursors = [""];
+  const refresh = async () => {
+    const query = () => `${path}?${new URLSearchParams({ ...filters(), limit: PAGE_SIZE, cursor: cursors.at(-1) })}`;
+    const asked = query();
+    const page = await request(asked);
+    if (asked !== query()) return;
+    error.textContent = "";
+    redraw(area, { page, number: cursors.length }, () => [draw(page.items), buttons(page.next_cursor)]);
+  };
+  const complain = (failure) => {
+    error.textContent = failure instanceof Refusal ? failure.message : `Not up to date: ${failure.message}`;
+  };
+  const turnTo = (next) => {
+    cursors = next;
+    refresh().catch(complain);
+  };
+  const buttons = (next) =>
+    (next || cursors.length > 1) &&
+    h(
+      ".controls.paging",
+      h(
+        "button",
+        { disabled: cursors.length === 1, "data-key": "previous", click: () => turnTo(cursors.slice(0, -1)) },
+        "← Previous",
+      ),
+      h("span.muted.small", `Page ${cursors.length}`),
+      h("button", { disabled: !next, "data-key": "next", click: () => turnTo([...cursors, next]) }, "Next →"),
+    );
+  poll(signal, pauseMs, refresh, complain);
+  return { element: h("div", area, error), restart: () => turnTo([""]), refresh: () => turnTo(cursors) };
+}
