@@ -31,11 +31,12 @@ const STORE: &str = "
 const RESOLVE: &str = "
     WITH resolved AS (
         DELETE FROM half_messages WHERE id = $1 RETURNING destinations, tx_ids, alone, calls
-    ), queued AS (
-        INSERT INTO messages (destination, tx_id, alone, call)
-        SELECT unnest(destinations), unnest(tx_ids), unnest(alone), unnest(calls) FROM resolved WHERE $2
     )
-    SELECT destinations FROM resolved WHERE $2";
+    INSERT INTO messages (destination, tx_id, alone, call, due_at)
+    SELECT destination, tx_id, alone, call, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $3) END
+    FROM (SELECT unnest(destinations), unnest(tx_ids), unnest(alone), unnest(calls) FROM resolved WHERE $2)
+        AS new (destination, tx_id, alone, call)
+    RETURNING id, destination, alone, call";
 
 const CLAIM_SILENT: &str = "
     UPDATE half_messages SET check_at = now() + interval '1 second', checks = checks + 1
@@ -72,10 +73,8 @@ impl Broker {
     }
 
     pub async fn resolve(&self, verdict: Verdict) -> Result<(), Problem> {
-        let resolve = sqlx::query_scalar(RESOLVE).bind(verdict.id).bind(verdict.committed);
-        let destinations: Option<Vec<Role>> =
-            with_connection!(self.connections, |connection| resolve.fetch_optional(connection)).await?;
-        self.queue.wake(destinations.into_iter().flatten());
+        let resolve = sqlx::query_as(RESOLVE).bind(verdict.id).bind(verdict.committed).bind(self.queue.head_start_s());
+        self.queue.committed(with_connection!(self.connections, |connection| resolve.fetch_all(connection)).await?);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ mod internal;
 mod orders;
 mod place;
 
-use std::sync::Arc;
+use std::{num::NonZeroU16, sync::Arc};
 
 use axum::{Json, extract::State};
 use serde::{Deserialize, Serialize};
@@ -47,14 +47,14 @@ pub fn audience_of(path: &str) -> Audience {
 #[into_params(parameter_in = Query)]
 struct Scope {
     /// Check only this many of the newest orders, and do not recount products and accounts.
-    #[param(minimum = 1, maximum = 65535)]
-    last: Option<u16>,
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 65535)]
+    last: Option<NonZeroU16>,
 }
 
 /// Check every finished order, product and account against the services' own records
 #[utoipa::path(get, path = "/audit", tag = "shop", params(Scope), responses((status = 200, body = Audit), Problems))]
 async fn run_audit(State(coordinator): Shared, Query(scope): Query<Scope>) -> Result<Json<Audit>, Problem> {
-    audit::run(&coordinator, scope.last).await.map(Json)
+    audit::run(&coordinator, scope.last.map(NonZeroU16::get)).await.map(Json)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -6,15 +6,15 @@
 //!    |-- BEGIN, change ---->|                  |                    |
 //!    |-- insert message --->|                  |                    |
 //!    |-- COMMIT ----------->|                  |                    |
-//!    |-- wake -------------------------------->|                    |
-//!    |                      |<---- claim ------|-- deliver -------->|  its barrier drops repeats
+//!    |-- hand over --------------------------->|-- deliver -------->|
 //!    |                      |<---- delete -----|<-- answer ---------|
+//!    |                      |<---- claim ------|-- deliver again -->|  whatever is left; repeats are dropped
 //! ```
 
 use std::time::Duration;
 
 use sqlx::PgConnection;
-use txshop_queue::Queue;
+use txshop_queue::{Queue, Queued};
 use txshop_runtime::{db::Database, options::RoleOptions};
 use txshop_wire::{Role, message::Message};
 
@@ -31,12 +31,12 @@ impl Outbox {
     }
 
     /// Inside the business transaction.
-    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<()> {
-        if messages.is_empty() { Ok(()) } else { Queue::insert(transaction, messages).await }
+    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Queued>> {
+        if messages.is_empty() { Ok(Vec::new()) } else { self.queue.insert(transaction, messages).await }
     }
 
     /// After its commit. If this is never reached, the relay's poll finds the messages.
-    pub fn committed(&self, messages: &[Message]) {
-        self.queue.wake(messages.iter().map(|message| message.destination));
+    pub fn committed(&self, messages: Vec<Queued>) {
+        self.queue.committed(messages);
     }
 }

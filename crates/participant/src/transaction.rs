@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{Connection, PgConnection};
+use txshop_queue::Queued;
 use txshop_runtime::sabotage::crash_if_asked;
 use txshop_wire::{Answer, Code, Done, Mode, Outcome, Problem, Step, fault::CrashPoint, message::Message};
 use uuid::Uuid;
@@ -33,7 +34,7 @@ struct Draft<'a> {
 /// A batch, written but not yet committed.
 struct Written {
     endings: Vec<Ending>,
-    outbox: Vec<Message>,
+    outbox: Vec<Queued>,
     half_message: Option<Uuid>,
 }
 
@@ -88,7 +89,7 @@ async fn attempt(
     // A crash here leaves the caller to ask again. The relay's poll, or check-back, finds the messages.
     let answered = calls().zip(&written.endings).filter(|(_, ending)| matches!(ending, Ending::Answered(_)));
     crash_if_asked(CrashPoint::AfterCommit, answered.map(|(call, _)| call));
-    participant.outbox.committed(&written.outbox);
+    participant.outbox.committed(written.outbox);
     if let Some(id) = written.half_message {
         participant.producer.committed(id);
     }
@@ -119,9 +120,9 @@ async fn write(
     if let Some(table) = &participant.table {
         table.store(connection, &draft.holdings).await?;
     }
-    participant.outbox.write(connection, &draft.outbox).await?;
+    let outbox = participant.outbox.write(connection, &draft.outbox).await?;
     let half_message = participant.producer.send_half(connection, draft.mq).await?;
-    Ok(Written { endings, outbox: draft.outbox, half_message })
+    Ok(Written { endings, outbox, half_message })
 }
 
 fn ruling(ledger: &Ledger, task: &Task) -> Ruling {

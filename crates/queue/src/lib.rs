@@ -4,6 +4,7 @@
 //! Delivery is at least once: a row goes only when its receiver has answered for it.
 
 mod detour;
+mod express;
 mod relay;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -22,11 +23,14 @@ use txshop_wire::{
 };
 use uuid::Uuid;
 
-use crate::relay::Relay;
+pub use express::Queued;
+
+use crate::{express::Express, relay::Relay};
 
 pub struct Queue {
     pool: PgPool,
-    relays: HashMap<Role, Arc<Relay>>,
+    lines: HashMap<Role, Express>,
+    polls_only: bool,
 }
 
 impl Queue {
@@ -39,45 +43,60 @@ impl Queue {
     ) -> anyhow::Result<Self> {
         let churn = database.vacuum_as_it_churns("messages");
         let max_batch = usize::from(options.tuning.max_batch);
-        let mut relays = HashMap::new();
+        let mut lines = HashMap::new();
         for destination in destinations {
             let relay = Relay {
                 destination,
                 link: Link::of_role(destination, options)?,
-                connections: database.reserve(Relay::lanes(max_batch)),
+                connections: database.reserve(2 * Relay::lanes(max_batch)),
                 pool: database.pool.clone(),
                 wake: Notify::new(),
                 churn: churn.clone(),
                 max_batch,
                 poll_only,
             };
-            relays.insert(destination, Arc::new(relay));
+            lines.insert(destination, Express::new(Arc::new(relay)));
         }
-        Ok(Self { pool: database.pool.clone(), relays })
+        Ok(Self { pool: database.pool.clone(), lines, polls_only: poll_only.is_some() })
     }
 
     pub fn start(&self) {
-        self.relays.values().for_each(Relay::start);
+        self.lines.values().for_each(|line| line.relay.start());
     }
 
-    /// Adds messages as part of the caller's transaction. Call [`Self::wake`] once it has committed.
-    pub async fn insert(connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<()> {
-        sqlx::query(
-            "INSERT INTO messages (destination, tx_id, alone, call)
-             SELECT * FROM unnest($1::shop_role[], $2::uuid[], $3::bool[], $4::text[])",
+    /// Adds messages as part of the caller's transaction. Call [`Self::committed`] once it has.
+    pub async fn insert(&self, connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Queued>> {
+        sqlx::query_as(
+            "INSERT INTO messages (destination, tx_id, alone, call, due_at)
+             SELECT destination, tx_id, alone, call, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $5) END
+             FROM (SELECT unnest($1::shop_role[]), unnest($2::uuid[]), unnest($3::bool[]), unnest($4::text[]))
+                 AS new (destination, tx_id, alone, call)
+             RETURNING id, destination, alone, call",
         )
         .bind(column(messages, |message| message.destination))
         .bind(column(messages, |message| message.tx_id))
         .bind(column(messages, |message| message.alone))
         .bind(column(messages, |message| &message.call))
-        .execute(connection)
-        .await?;
-        Ok(())
+        .bind(self.head_start_s())
+        .fetch_all(connection)
+        .await
     }
 
-    pub fn wake(&self, destinations: impl IntoIterator<Item = Role>) {
-        for relay in destinations.into_iter().filter_map(|destination| self.relays.get(&destination)) {
-            relay.wake.notify_one();
+    /// How long after its insert a row that need not travel alone falls due.
+    pub fn head_start_s(&self) -> f64 {
+        if self.polls_only { 0.0 } else { express::HEAD_START.as_secs_f64() }
+    }
+
+    pub fn committed(&self, mut messages: Vec<Queued>) {
+        for (destination, line) in self.lines.iter().filter(|_| !self.polls_only) {
+            let ours = messages.extract_if(.., |message| message.destination == *destination);
+            let (alone, together): (Vec<Queued>, Vec<Queued>) = ours.partition(|message| message.alone);
+            if !alone.is_empty() {
+                line.relay.wake.notify_one();
+            }
+            if !together.is_empty() {
+                line.deliver(together);
+            }
         }
     }
 
@@ -116,7 +135,7 @@ impl Queue {
         .bind(tx_id)
         .execute(&self.pool)
         .await?;
-        self.wake(self.relays.keys().copied());
+        self.lines.values().for_each(|line| line.relay.wake.notify_one());
         Ok(())
     }
 }

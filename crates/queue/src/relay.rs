@@ -27,13 +27,13 @@ const SHORTEST_POLL: Duration = Duration::from_millis(20);
 /// brings them back. It keeps no cursor, which would skip rows that commit out of order.
 const CLAIM: &str = "
     WITH due AS (
-        SELECT ctid, octet_length(call) AS bytes FROM messages
+        SELECT id, octet_length(call) AS bytes FROM messages
         WHERE destination = $1 AND due_at <= now()
         ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED
     ), measured AS (
-        SELECT ctid, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM due
+        SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM due
     )
-    DELETE FROM messages WHERE ctid = ANY(ARRAY(SELECT ctid FROM measured WHERE bytes_before < $3))
+    DELETE FROM messages WHERE id = ANY(ARRAY(SELECT id FROM measured WHERE bytes_before < $3))
     RETURNING id, tx_id, alone, call, attempts, date_part('epoch', now() - created_at) AS age_s";
 
 const PUT_BACK: &str = "
@@ -148,7 +148,7 @@ impl Relay {
         let claimed: Vec<Row> = claim.fetch_all(&mut *transaction).await?;
         let bytes: usize = claimed.iter().map(|row| row.call.len()).sum();
         let was_full = claimed.len() == self.max_batch || bytes >= MAX_BATCH_BYTES;
-        self.measure(&claimed);
+        self.measure(claimed.iter().map(|row| row.age_s));
 
         let (mut alone, together): (Vec<Row>, Vec<Row>) = claimed.into_iter().partition(|row| row.alone);
         let answers = self.send(&together).await;
@@ -212,10 +212,11 @@ impl Relay {
         Ok(())
     }
 
-    fn measure(&self, claimed: &[Row]) {
-        self.churn.add(claimed.len());
+    /// Takes the ages of rows that are about to be deleted.
+    pub fn measure(&self, ages_s: impl ExactSizeIterator<Item = f64>) {
+        self.churn.add(ages_s.len());
         let lag = metrics::histogram!("txshop_message_lag_seconds", "destination" => self.destination.as_str());
-        claimed.iter().for_each(|row| lag.record(row.age_s));
+        ages_s.for_each(|age_s| lag.record(age_s));
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
 use anyhow::Context;
 use axum::http::{Method, StatusCode, header};
 use bytes::Bytes;
+use futures::FutureExt;
 use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
@@ -169,18 +170,20 @@ impl Link {
         if call.op.mode == Mode::Xa && self.lane.is_some() {
             return Box::pin(self.call_alone(call)).await;
         }
-        if let Some(lane) = &self.lane {
-            // Another replica's batch has let go by the second time. A prepared branch may not have.
-            for _ in 0..2 {
-                let text = json::text(call);
-                let bytes = text.len();
-                match lane.submit(text, bytes).await? {
-                    Err(problem) if problem.code == Code::Busy => {}
-                    answer => return answer,
-                }
+        // Another replica's batch has let go by the second time. A prepared branch may not have.
+        for sent in (0..2).filter_map(|_| self.submit(json::text(call))) {
+            match sent.await {
+                Err(problem) if problem.code == Code::Busy => {}
+                answer => return answer,
             }
         }
         Box::pin(self.call_in_turn(call)).await
+    }
+
+    /// Queues a call that is JSON already. `None` if the peer takes no batches.
+    pub fn submit(&self, call: String) -> Option<impl Future<Output = Answer> + use<>> {
+        let bytes = call.len();
+        Some(self.lane.as_ref()?.submit(call, bytes).map(Result::flatten))
     }
 
     /// Outside the main lane, once a connection is free for it.
