@@ -1,13 +1,17 @@
 // A lane for each service, on one clock.
 
-import { chip, duration, glyph, h } from "./dom.js";
+import { chip, count, duration, glyph, h } from "./dom.js";
 import { explain, isMoment } from "./explain.js";
 
 const IDLE_MS = 40;
 const IDLE_WEIGHT = 5;
 // In percent of a lane.
-const NARROWEST = 3.2;
-const TICK_ROOM = 9;
+const isPhone = () => innerWidth < 600;
+const narrowest = () => (isPhone() ? 11 : 3.2);
+const tickRoom = () => (isPhone() ? 28 : 9);
+
+/** Late moments may be a millisecond apart, so they keep all their digits. */
+const instant = (ms) => (ms < 100 ? duration(ms) : `${count(Math.round(ms))} ms`);
 
 /** An order's events in milliseconds. A call that is in flight lasts until now. */
 export function spans(order, nowMs) {
@@ -32,7 +36,7 @@ export function clock(all) {
     if (isIdle) gaps.push([from, to]);
     offsets.push(offsets[index] + (isIdle ? IDLE_WEIGHT : Math.log2(1 + 4 * (to - from))));
   }
-  const scale = (100 - NARROWEST) / (offsets.at(-1) || 1);
+  const scale = (100 - narrowest()) / (offsets.at(-1) || 1);
   const places = new Map(times.map((time, index) => [time, offsets[index] * scale]));
   return { times, gaps, at: (time) => places.get(time) };
 }
@@ -40,9 +44,9 @@ export function clock(all) {
 export function axis({ times, at }) {
   const ticks = [];
   for (const time of times) {
-    if (ticks.length === 0 || at(time) - at(ticks.at(-1)) >= TICK_ROOM) ticks.push(time);
+    if (ticks.length === 0 || at(time) - at(ticks.at(-1)) >= tickRoom()) ticks.push(time);
   }
-  const labels = ticks.map((time) => h("span.tick", { style: { left: `${at(time)}%` } }, duration(time)));
+  const labels = ticks.map((time) => h("span.tick", { style: { left: `${at(time)}%` } }, instant(time)));
   return h(".lane.axis", { "aria-hidden": "true" }, h("span"), h(".track", labels));
 }
 
@@ -55,7 +59,7 @@ export function lanes(events, services, { at, gaps }) {
       .filter((event) => event.service === name)
       .map((event) => {
         const left = at(event.start);
-        const width = Math.max(at(event.end) - left, NARROWEST);
+        const width = Math.max(at(event.end) - left, narrowest());
         const free = rowEnds.findIndex((end) => end <= left + 0.6);
         const row = free < 0 ? rowEnds.length : free;
         rowEnds[row] = left + width;
@@ -74,9 +78,9 @@ export function lanes(events, services, { at, gaps }) {
 function bar(event, style, width) {
   const [tone, sentence] = explain(event);
   const words = [
-    width > 9 && event.op,
-    width > 26 && event.outcome.replace("_", " "),
-    width > 45 && event.fault && `⚡ ${event.fault}`,
+    width > 1.8 * narrowest() && event.op,
+    width > 5 * narrowest() && event.outcome.replace("_", " "),
+    width > 10 * narrowest() && event.fault && `⚡ ${event.fault}`,
   ];
   const label = `${event.number}. ${event.service} ${event.op}: ${event.outcome}. ${sentence}`;
   const sign = isMoment(event) ? "◆" : glyph(tone);
@@ -100,7 +104,7 @@ export function steps(events) {
       return h(
         "li",
         h("span.muted.number", `${event.number}`),
-        h("span.muted.number", duration(event.start)),
+        h("span.muted.number", instant(event.start)),
         h("span", h("b", event.service), ` ${event.op}`),
         h("span", chip(tone, event.outcome.replaceAll("_", " "))),
         h("span.sentence", sentence, notes),

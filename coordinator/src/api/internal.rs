@@ -1,9 +1,10 @@
 //! The routes that services call: the broker's, and the inbox for the last message of a chain.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{Json, Router, body::Bytes, extract::State, routing::post};
 use futures::future::join_all;
+use tokio::time::timeout;
 use txshop_runtime::extract::AnyJson;
 use txshop_wire::{
     Answer, Batch, Call, Code, Decision, Op, Outcome, Problem, Replies, Status, Step, json,
@@ -12,6 +13,8 @@ use txshop_wire::{
 
 use super::Shared;
 use crate::{Coordinator, driver::Driver, modes::messages, recovery};
+
+const LOG_PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn routes() -> Router<Arc<Coordinator>> {
     Router::new()
@@ -59,6 +62,8 @@ async fn receive(coordinator: &Arc<Coordinator>, call: Call) -> Answer {
         _ => None,
     };
     let ending = ending.ok_or_else(|| Code::InvalidField.because("this is not the end of that order's chain"))?;
+    // While the log is down, the first delivery waits for it. Its repeats must not pile up behind it.
+    drop(timeout(LOG_PATIENCE, order.writing.lock()).await.map_err(|_| Code::Unavailable.because("the log is slow"))?);
     {
         // The chain made up its mind with its last first-phase step.
         let forward = Op { mode: order.mode, step: Step::Forward }.word();

@@ -45,7 +45,6 @@ fn unknown_mode(text: &str) -> Problem {
 
 impl Mode {
     pub const ALL: &[Self] = Self::VARIANTS;
-    pub const SAFE: [Self; 5] = [Self::Tcc, Self::Saga, Self::Xa, Self::Outbox, Self::Mq];
 
     pub fn as_str(self) -> &'static str {
         self.into()
