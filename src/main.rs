@@ -85,12 +85,12 @@ fn run(command: Command) -> anyhow::Result<bool> {
             let _telemetry = telemetry::init(serve.role, &serve.logs)?;
             runtime.block_on(serve.run()).map(|()| true)
         }
-        Command::Load(options) => runtime.block_on(load::run(options)),
-        Command::Compare(options) => runtime.block_on(interruptible(compare::run(options))),
-        Command::Demo(options) => runtime.block_on(interruptible(demo::run(options))),
-        Command::Chaos(options) => runtime.block_on(chaos::run(options)),
+        Command::Load(options) => runtime.block_on(interruptible(true, load::run(options))),
+        Command::Compare(options) => runtime.block_on(interruptible(false, compare::run(options))),
+        Command::Demo(options) => runtime.block_on(interruptible(false, demo::run(options))),
+        Command::Chaos(options) => runtime.block_on(interruptible(true, chaos::run(options))),
         Command::Verify(options) => runtime.block_on(verify::run(options)),
-        Command::Bench(options) => runtime.block_on(interruptible(bench::run(options))),
+        Command::Bench(options) => runtime.block_on(interruptible(false, bench::run(options))),
         Command::Audit(options) => runtime.block_on(audit::run(options)),
         Command::Probe(options) => runtime.block_on(probe::run(options)),
     };

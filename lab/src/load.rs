@@ -92,7 +92,7 @@ pub fn flaky_faults(share: f64) -> (f64, Vec<String>) {
     (share, FLAKY.iter().map(|scenario| scenario.fault.to_owned()).collect())
 }
 
-/// Fails if a request did, if an order never finished, or if the audit found a violation.
+/// Fails if a request did, if orders never finished or only timed out, or if the audit found a violation.
 pub async fn run(options: Options) -> anyhow::Result<bool> {
     let replay = options.replay.as_deref().map(read_orders).transpose()?;
     let shop = Shop::new(vec![options.address.url], options.common.token)?;
@@ -132,17 +132,17 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     } else {
         audit::print(&report.audit)
     }
-    Ok(report.audit.ok && report.summary.failed.count == 0 && (drained || report.summary.pending.count == 0))
+    let Summary { committed, pending, failed, reasons, .. } = &report.summary;
+    let only_timed_out = committed.count == 0 && reasons.contains_key("timed_out");
+    Ok(report.audit.ok && failed.count == 0 && !only_timed_out && (drained || pending.count == 0))
 }
 
-/// The first Ctrl-C ends the load and still reports; the second ends the program.
+/// Ctrl-C ends the load, and the tool still reports.
 pub fn stop_on_ctrl_c(workload: &Workload) -> std::io::Result<()> {
     let (interrupted, stop) = (stop_signal()?, workload.stop.clone());
     tokio::spawn(async move {
         interrupted.await;
         stop.cancel();
-        let _ = tokio::signal::ctrl_c().await;
-        std::process::exit(130);
     });
     Ok(())
 }

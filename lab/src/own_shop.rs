@@ -46,12 +46,18 @@ impl Drop for Launcher {
     }
 }
 
-/// Lets Ctrl-C drop `work`, and so clean up the shops that it has started.
-pub async fn interruptible(work: impl Future<Output = anyhow::Result<bool>>) -> anyhow::Result<bool> {
-    let interrupted = stop_signal()?;
+/// Lets Ctrl-C drop `work`, and so clean up the shops that it has started. Work that winds down by
+/// itself at the first Ctrl-C is dropped only at the second.
+pub async fn interruptible(winds_down: bool, work: impl Future<Output = anyhow::Result<bool>>) -> anyhow::Result<bool> {
+    let interrupted = async {
+        for _ in 0..=u8::from(winds_down) {
+            stop_signal()?.await;
+        }
+        bail!("interrupted")
+    };
     tokio::select! {
         passed = work => passed,
-        () = interrupted => bail!("interrupted"),
+        stopped = interrupted => stopped,
     }
 }
 

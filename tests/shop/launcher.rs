@@ -55,6 +55,10 @@ async fn a_taken_port_or_directory_is_named() {
         assert!(!ok && errors.contains("already running"), "{errors}");
         let (ok, _, errors) = run(txshop(&["up", "--port", &port, "--data-dir", other.path().to_str().unwrap()])).await;
         assert!(!ok && errors.contains(&format!("port {port} is taken")), "{errors}");
+        let mut same_databases = txshop(&["up", "--port=0", "--data-dir", other.path().to_str().unwrap()]);
+        same_databases.env("TXSHOP_POSTGRES_URL", shop.part("postgres").unwrap().database_url);
+        let (ok, _, errors) = run(same_databases).await;
+        assert!(!ok && errors.contains("--database-prefix"), "{errors}");
         assert_eq!(
             shop.count("postgres", "pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'on'")
                 .await,

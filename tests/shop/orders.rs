@@ -168,6 +168,9 @@ async fn the_largest_basket_goes_through_every_mode() {
         for reply in join_all(SAFE_MODES.map(|mode| shop.order(mode, &[PATIENT], &basket))).await {
             assert_eq!((reply.status, &reply.json["total_cents"]), (201, &json!(2_000)));
         }
+        let first = shop.get("/orders").await.json;
+        let rest = shop.get(&format!("/orders?cursor={}", first["next_cursor"].as_str().unwrap())).await.json;
+        assert_eq!([first, rest].map(|page| page["items"].as_array().unwrap().len()), [3, 2]);
     })
     .await;
 }

@@ -10,7 +10,10 @@ const PREPARED: &str = "pg_prepared_xacts WHERE database = current_database()";
 async fn a_locked_product_holds_up_only_its_own_orders() {
     with_shop(&[], async |shop| {
         let (locked, free, tx_id) = (shop.goods(9, 9_000).await, shop.goods(9, 900).await, Uuid::new_v4());
+        let earlier = locked.call(Uuid::new_v4());
+        shop.post("stock/saga/action", &[], &earlier).await;
         assert_eq!(shop.post("stock/xa/prepare", &[], &locked.call(tx_id)).await.status, 200);
+        assert_eq!(shop.post("stock/saga/action", &[], &earlier).await.brief(), "200 duplicate");
         let both = json!({"customer": locked.name, "items": [{"sku": free.name, "quantity": 1}, {"sku": locked.name, "quantity": 1}]});
         let mut waiting = Vec::new();
         for mode in SAFE_MODES {
@@ -107,6 +110,10 @@ async fn a_server_without_prepared_transactions_names_the_setting() {
         let basket = json!({"customer": "alice", "items": [{"sku": "pen", "quantity": 1}]});
         until("the other modes work", async || shop.order("tcc", &[PATIENT], &basket).await.status == 201).await;
         let reply = shop.order("xa", &[PATIENT], &basket).await;
+        let (url, out) = (shop.url("coordinator"), shop.dir().join("report"));
+        let compare =
+            ["compare", "--quick", "--scenario=flaky", "--modes=tcc,xa", "--url", &url, "--out", out.to_str().unwrap()];
+        assert!(run(txshop(&compare)).await.1.contains("Mode xa is left out"));
         assert_eq!(reply.brief(), "409 xa_disabled");
         assert!(reply.json["reason"]["detail"].as_str().unwrap().contains("max_prepared_transactions"));
     })

@@ -55,10 +55,9 @@ pub async fn list_orders(
     State(coordinator): Shared,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Order>>, Problem> {
-    let size = Page::<Order>::size(filter.limit)?;
-    let stored = coordinator.log.list(&filter, size + 1).await?;
-    let orders = stored.iter().map(|stored| fresher_view(&coordinator, stored)).collect();
-    let mut page = Page::of(orders, size, |order| order.id.to_string());
+    let Page { items, next_cursor } = coordinator.log.list(&filter).await?;
+    let mut page =
+        Page { items: items.into_iter().map(|stored| fresher_view(&coordinator, &stored)).collect(), next_cursor };
     add_undelivered(&coordinator, &mut page.items).await;
     Ok(Json(page))
 }

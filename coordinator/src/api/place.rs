@@ -58,11 +58,17 @@ pub async fn place_order(State(coordinator): Shared, headers: HeaderMap, body: B
         fingerprint: fingerprint(&(terms.mode, request.items.totals())),
     });
     let patience = read_patience(&headers);
+    // A client may wait for a long time, and must not hold its request meanwhile.
+    let bytes = body.len();
+    drop((headers, body));
     let order = Arc::new(OpenOrder::accept(request, terms, Arc::clone(&coordinator.flows.current)));
     let driver = Driver { coordinator: Arc::clone(&coordinator), order: Arc::clone(&order) };
 
-    match (start(driver, key, body.len()).await?, key) {
-        (Begun::KeyTaken, Some(key)) => Box::pin(replay(&coordinator, key, patience)).await,
+    match (start(driver, key, bytes).await?, key) {
+        (Begun::KeyTaken, Some(key)) => {
+            drop(order);
+            Box::pin(replay(&coordinator, key, patience)).await
+        }
         _ => {
             wait_at_most(&coordinator, patience, order.settled.wait()).await;
             Ok(order.settled.get().map_or_else(|| respond(&order.view()), respond))

@@ -35,6 +35,10 @@ impl Driver {
     }
 
     pub(super) async fn decide_and_crash(&self, proposal: Decision) -> Decision {
+        // A chain's last message may have reached another coordinator first, and crashed that one.
+        if let Ok(Some(stored)) = self.coordinator.log.find(self.order.id).await {
+            self.order.progress.lock().faults = stored.faults();
+        }
         if self.fire_crash(CrashPoint::BeforeCommit) {
             self.save().await;
             sabotage::crash(self.order.id);

@@ -3,14 +3,20 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
+use futures::TryStreamExt;
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, PgConnection};
 use txshop_runtime::db::column;
-use txshop_wire::{Basket, Code, Decision, Mode, Name, Order, Phase, Problem, Status, Stuck, Timeline, fault::Faults};
+use txshop_wire::{
+    Basket, Code, Decision, Mode, Name, Order, Page, Phase, Problem, Status, Stuck, Timeline, fault::Faults,
+};
 use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::{Key, Log};
+
+/// A page of large baskets ends early.
+const MAX_PAGE_BYTES: usize = 2 << 20;
 
 const COLUMNS: &str = "
     id, mode, status, decision, customer, items::text, total_cents, reason_code, reason_detail, accepted_at,
@@ -56,7 +62,7 @@ pub struct Filter {
     cursor: Option<Uuid>,
     /// 50 by default.
     #[param(minimum = 1, maximum = 1000)]
-    pub limit: Option<usize>,
+    limit: Option<usize>,
 }
 
 pub fn stored_decision(status: Option<Status>, code: Option<&str>, detail: Option<&str>) -> Option<Decision> {
@@ -131,7 +137,8 @@ impl Log {
 
     /// Newest first. Each mode and status is its own short index scan, so no filter reads more than a
     /// dozen pages' worth, however rare its matches are.
-    pub async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<Stored>, Problem> {
+    pub async fn list(&self, filter: &Filter) -> Result<Page<Stored>, Problem> {
+        let size = Page::<Stored>::size(filter.limit)?;
         let customer = if filter.customer.is_some() { "customer = $3" } else { "$3::text IS NULL" };
         // A row comparison keeps the planner on the index that starts with these columns.
         let sql = format!(
@@ -141,9 +148,8 @@ impl Log {
                  UNION ALL
                  SELECT newest.id FROM unnest($1) AS statuses (wanted_status), unnest($2) AS modes (wanted_mode), LATERAL (
                      SELECT id FROM orders
-                     WHERE {customer} AND mode BETWEEN wanted_mode AND wanted_mode AND status >= wanted_status
-                       AND (mode, status, id) < (wanted_mode, wanted_status, $4)
-                     ORDER BY mode DESC, status DESC, id DESC LIMIT $5
+                     WHERE {customer} AND mode = wanted_mode AND status >= wanted_status AND (status, id) < (wanted_status, $4)
+                     ORDER BY status DESC, id DESC LIMIT $5
                  ) AS newest
                  ORDER BY id DESC LIMIT $5
              )) ORDER BY id DESC"
@@ -155,7 +161,16 @@ impl Log {
             .bind(filter.mode.as_ref().map_or(Mode::ALL, std::slice::from_ref))
             .bind(&filter.customer)
             .bind(filter.cursor.unwrap_or(Uuid::max()))
-            .bind(limit as i64);
-        Ok(query.fetch_all(&self.pool).await?)
+            .bind(size as i64 + 1);
+        let (mut rows, mut orders, mut bytes) = (query.fetch(&self.pool), Vec::<Stored>::new(), 0);
+        while let Some(order) = rows.try_next().await? {
+            let is_full = orders.len() == size || bytes > MAX_PAGE_BYTES;
+            if is_full {
+                return Ok(Page { next_cursor: orders.last().map(|last| last.id.to_string()), items: orders });
+            }
+            bytes += order.items.len();
+            orders.push(order);
+        }
+        Ok(Page { items: orders, next_cursor: None })
     }
 }

@@ -54,6 +54,10 @@ impl Ledger {
         lines.collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
     pub fn get(&self, tx_id: Uuid) -> Option<&Record> {
         self.0.get(&tx_id).map(|line| &line.record)
     }

@@ -103,7 +103,7 @@ async fn write(
     locking: &Locking,
     to_read: &[Uuid],
 ) -> Result<Written, Problem> {
-    let ledger = Ledger::read(connection, to_read).await?;
+    let mut ledger = Ledger::read(connection, to_read).await?;
     let holdings = match &participant.table {
         Some(table) => {
             let needed = tasks.iter().filter_map(|task| contents_at_stake(&ledger, task));
@@ -112,6 +112,15 @@ async fn write(
         }
         None => Holdings::default(),
     };
+
+    if holdings.any_busy() {
+        // A blocked call never reaches the primary key, and if it is a repeat it needs no row at all.
+        let blocked =
+            tasks.iter().filter(|task| holdings.first_busy(&participant.service.demands(&task.contents)).is_some());
+        let unread: Vec<Uuid> =
+            blocked.map(|task| task.call.body.tx_id).filter(|tx_id| !to_read.contains(tx_id)).collect();
+        ledger.append(Ledger::read(connection, &unread).await?);
+    }
 
     let mut draft = Draft { participant, ledger, holdings, outbox: Vec::new(), mq: Vec::new() };
     let endings = tasks.iter().map(|task| draft.decide(task)).collect::<Result<_, _>>()?;

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use txshop_runtime::sabotage;
-use txshop_wire::{Answer, Call, Problem, fault::Fired, json};
+use txshop_wire::{Answer, Call, Code, Problem, fault::Fired, json};
 
 use crate::relay::{Relay, Row, is_taken};
 
@@ -46,7 +46,10 @@ impl Detour {
     pub async fn run(mut self) {
         let answer = match &self.fired {
             Some(fired) => sabotage::deliver(&self.relay.link, self.call.clone(), fired).await.answer,
-            None => self.relay.link.call_in_turn(&self.call).await,
+            // It must end before its row falls due again, or detours for one locked row would pile up.
+            None => tokio::time::timeout(GRACE, self.relay.link.call_in_turn(&self.call))
+                .await
+                .unwrap_or_else(|_| Err(Code::Busy.because("too many calls are waiting for locked rows"))),
         };
         if let Err(problem) = self.finish(&answer).await {
             tracing::debug!(order_id = %self.row.tx_id, "a message will be delivered again: {problem}");

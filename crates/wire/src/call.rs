@@ -144,7 +144,8 @@ impl From<Answer> for Reply {
 
 impl From<Reply> for Answer {
     fn from(Reply { status, outcome, total_cents, code, detail }: Reply) -> Self {
-        if status == 200 {
+        // Not 202, which promises nothing yet.
+        if matches!(status, 200 | 201 | 204) {
             return Ok(Done { outcome: outcome.unwrap_or(Outcome::Applied), total_cents });
         }
         // A participant's text goes into the log, which takes neither NUL nor unbounded length.
@@ -170,5 +171,18 @@ pub struct Replies {
 impl FromIterator<Answer> for Replies {
     fn from_iter<I: IntoIterator<Item = Answer>>(answers: I) -> Self {
         Self { results: answers.into_iter().map(Reply::from).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_participants_status_alone_says_yes_no_or_unknown() {
+        let code = |status: u16| Answer::from(Reply::of_response(status, b"<html>")).err().map(|problem| problem.code);
+        assert_eq!([200, 201, 204].map(code), [None; 3]);
+        assert_eq!(code(409), Some(Code::Declined));
+        assert_eq!([202, 302, 404, 500].map(code), [Some(Code::Unavailable); 4]);
     }
 }

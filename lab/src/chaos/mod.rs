@@ -112,6 +112,9 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     );
     problems
         .extend((audit.settling > 0).then(|| format!("{} orders, messages or branches never settled", audit.settling)));
+    if faults.is_empty() || summary.committed.count == 0 {
+        problems.push("no fault struck, or no order was committed, so this run proves nothing".into());
+    }
     progress.bar.finish_and_clear();
     let report = Report { ok: audit.ok && problems.is_empty(), seed, faults, orders: summary, problems, audit };
     if options.common.json {
@@ -154,7 +157,7 @@ async fn wreak(
         if workload.stop.run_until_cancelled(sleep_until(due.min(end))).await.is_none() || Instant::now() >= end {
             return Ok(counts);
         }
-        if let Some(fault) = target.strike(&mut random).await? {
+        if let Some(fault) = target.strike(&mut random, &workload.stop).await? {
             *counts.entry(fault.into()).or_default() += 1;
         }
     }

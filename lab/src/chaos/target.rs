@@ -8,6 +8,7 @@ use nix::{
     unistd::Pid,
 };
 use tokio::{process::Command, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::launcher::RunFile;
 
@@ -54,7 +55,7 @@ impl Target {
     }
 
     /// Breaks one part and, where it would not come back by itself, heals it. `None` if it was down already.
-    pub async fn strike(&self, random: &mut fastrand::Rng) -> anyhow::Result<Option<Fault>> {
+    pub async fn strike(&self, random: &mut fastrand::Rng, stop: &CancellationToken) -> anyhow::Result<Option<Fault>> {
         // Up to well past a lease, so that a paused coordinator loses its orders and then wakes.
         let (hold, dice, pick) = (Duration::from_millis(random.u64(100..2_600)), random.u8(..100), random.usize(..));
         match self {
@@ -75,7 +76,7 @@ impl Target {
                 let pid = Pid::from_raw(victim.pid);
                 let struck = kill(pid, if fault == Fault::Pause { Signal::SIGSTOP } else { Signal::SIGKILL });
                 if fault == Fault::Pause {
-                    sleep(hold).await;
+                    stop.run_until_cancelled(sleep(hold)).await;
                     let _ = kill(pid, Signal::SIGCONT);
                 }
                 Ok(struck.ok().map(|()| fault))
@@ -94,10 +95,11 @@ impl Target {
                         &["network", "connect", "--alias", service, network, id],
                     ),
                 };
-                if docker(strike).await.is_err() {
+                if let Err(error) = docker(strike).await {
+                    eprintln!("{error}");
                     return Ok(None);
                 }
-                sleep(hold).await;
+                stop.run_until_cancelled(sleep(hold)).await;
                 docker(heal).await.map(|_| Some(fault))
             }
         }

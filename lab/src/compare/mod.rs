@@ -88,7 +88,10 @@ struct Results {
     audits: u64,
     failed_audits: Vec<String>,
     /// What could not be measured, and why.
-    omissions: Vec<&'static str>,
+    omissions: Vec<String>,
+    /// On a shop that others use too, unfinished orders may be theirs.
+    #[serde(skip)]
+    must_settle: bool,
 }
 
 #[derive(Serialize)]
@@ -158,6 +161,9 @@ impl Results {
         let audit = shop.audit_at_rest(u16::try_from(orders.max(1)).ok(), Duration::from_secs(30)).await?;
         self.audits += 1;
         self.failed_audits.extend(audit.violations.first().map(|finding| format!("{what}: {}", finding.detail)));
+        if self.must_settle && audit.settling > 0 {
+            self.failed_audits.push(format!("{what}: {} orders or messages never settled", audit.settling));
+        }
         Ok(audit.violation_count + audit.unprotected_count)
     }
 }
@@ -182,12 +188,13 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     let mut trial = prepare(&options, &scenarios).await?;
     trial.bar.set_length(u64::from(repeats) * scenarios.len() as u64);
 
-    let mut results = Results::default();
+    let mut results = Results { must_settle: trial.venue.own.is_some(), ..Results::default() };
     if trial.venue.own.is_none() {
-        results
-            .omissions
-            .push("Batching off, commits an order and the outages need a shop of compare's own: leave --url out.");
+        results.omissions.push(
+            "Batching off, commits an order and the outages need a shop of compare's own: leave --url out.".into(),
+        );
     }
+    scenarios::drop_modes_that_cannot_commit(&mut trial, &mut results).await?;
     scenarios::warm_up(&trial).await?;
     for _ in 0..repeats {
         for scenario in &scenarios {

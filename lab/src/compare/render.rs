@@ -52,7 +52,7 @@ impl Report {
             repeats,
             audits,
         ];
-        lines.into_iter().chain(self.results.omissions.iter().map(|omission| (*omission).to_owned())).collect()
+        lines.into_iter().chain(self.results.omissions.iter().cloned()).collect()
     }
 
     fn advice_table(&self) -> Table {

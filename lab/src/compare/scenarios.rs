@@ -69,6 +69,20 @@ impl Trial {
     }
 }
 
+/// Such a mode would score a perfect zero on everything that is bad.
+pub async fn drop_modes_that_cannot_commit(trial: &mut Trial, results: &mut Results) -> anyhow::Result<()> {
+    let orders = Orders::create(&trial.venue.shop, Shape { skus: 1, customers: 1, ..Shape::default() }).await?;
+    for mode in std::mem::take(&mut trial.modes) {
+        let summary = trial.workload(&orders, mode, Pace::Clients(1)).of_count(1).run(&trial.venue.shop).await?;
+        match summary.reasons.keys().copied().chain(summary.failures.keys().map(String::as_str)).next() {
+            Some(cause) => results.omissions.push(format!("Mode {mode} is left out: a plain order ended in {cause}.")),
+            None => trial.modes.push(mode),
+        }
+    }
+    anyhow::ensure!(!trial.modes.is_empty(), "{}", results.omissions.join(" "));
+    Ok(())
+}
+
 pub async fn warm_up(trial: &Trial) -> anyhow::Result<()> {
     for venue in [Some(&trial.venue), trial.unbatched.as_ref()].into_iter().flatten() {
         let orders = Orders::create(&venue.shop, Shape::default()).await?;

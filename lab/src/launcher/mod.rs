@@ -16,6 +16,7 @@ use std::{
 use anyhow::Context;
 use clap::{Args, builder::BoolishValueParser};
 use nix::sys::signal::Signal;
+use sqlx::PgConnection;
 use tokio::process::Command;
 use txshop_runtime::{
     guard::check_token,
@@ -103,7 +104,7 @@ pub async fn up(options: Options) -> anyhow::Result<()> {
     if result.is_ok() {
         stop.await;
     }
-    result.and(supervisor.stop().await)
+    supervisor.stop().await.and(result.map(drop))
 }
 
 /// The addresses of a shop's parts.
@@ -143,14 +144,16 @@ impl Layout<'_> {
     }
 }
 
-async fn start(options: &Options, dir: &DataDir, supervisor: &mut Supervisor) -> anyhow::Result<()> {
+/// Gives the connection that holds the claim on the databases.
+async fn start(options: &Options, dir: &DataDir, supervisor: &mut Supervisor) -> anyhow::Result<PgConnection> {
     let port = ports::choose(options.port, dir.was_left_running, |port| Layout { options, port }.addresses()).await?;
     let layout = Layout { options, port };
     let server_url = match &options.postgres_url {
         Some(url) => url.0.parse().context("--postgres-url is not a URL")?,
         None => postgres::start(&options.source, dir, layout.postgres_port(), supervisor).await?,
     };
-    let databases = provision::databases(&server_url, &options.database_prefix, dir).await?;
+    let mut admin = provision::claim(&server_url, &options.database_prefix).await?;
+    let databases = provision::databases(&mut admin, &server_url, &options.database_prefix, dir).await?;
 
     // The services come first, so that a coordinator that says it is ready can really take an order.
     for roles in [&Role::SERVICES[..], &[Role::Coordinator]] {
@@ -175,7 +178,7 @@ async fn start(options: &Options, dir: &DataDir, supervisor: &mut Supervisor) ->
         r#"  curl {url}/orders{authorization} -H 'X-Tx-Mode: saga' -d '{{"customer":"alice","items":[{{"sku":"book","quantity":2}}]}}'"#
     );
     say!();
-    Ok(())
+    Ok(admin)
 }
 
 /// Settings travel in the environment, where other users cannot read the secrets among them.

@@ -17,17 +17,33 @@ pub fn prefix(text: &str) -> Result<String, String> {
     is_plain.then(|| text.to_owned()).ok_or_else(|| "use up to 40 of a-z, 0-9 and _, starting with a letter".into())
 }
 
-/// Creates what is missing, and gives each role's URL.
-pub async fn databases(server: &Url, prefix: &str, dir: &DataDir) -> anyhow::Result<HashMap<Role, Url>> {
+/// Claims `prefix` on the server for as long as the connection lives. A second launcher would change
+/// the first one's passwords.
+pub async fn claim(server: &Url, prefix: &str) -> anyhow::Result<PgConnection> {
     let mut admin = PgConnection::connect(server.as_str()).await.context("cannot connect to Postgres")?;
+    let lock = sqlx::query_scalar("SELECT pg_try_advisory_lock(hashtextextended('txshop up ' || $1, 0))").bind(prefix);
+    let is_ours: bool = lock.fetch_one(&mut admin).await?;
+    anyhow::ensure!(
+        is_ours,
+        "another txshop is using the databases {prefix}_* on that server; choose another --database-prefix"
+    );
+    Ok(admin)
+}
+
+/// Creates what is missing, and gives each role's URL.
+pub async fn databases(
+    admin: &mut PgConnection,
+    server: &Url,
+    prefix: &str,
+    dir: &DataDir,
+) -> anyhow::Result<HashMap<Role, Url>> {
     let mut urls = HashMap::new();
     for role in Role::ALL {
         let (name, password) = (format!("{prefix}_{role}"), dir.secret_for(role.as_str()));
-        let created = create(&mut admin, &name, &password).await;
+        let created = create(admin, &name, &password).await;
         created.with_context(|| format!("cannot set up the login and database {name}"))?;
         urls.insert(role, login_url(server, &name, &password));
     }
-    admin.close().await?;
     Ok(urls)
 }
 

@@ -101,7 +101,7 @@ async fn check_plain_sequences(endpoint: &Endpoint) -> anyhow::Result<Verdict> {
     );
     let (before, round_trip) = (endpoint.state(Uuid::new_v4()).await?, [Step::Forward, Step::Undo]);
     let left = effect_of(endpoint, &[], &round_trip).await?;
-    Ok(if left.moves_any_of(&before) {
+    Ok(if left == forward || left.moves_any_of(&before) {
         Verdict::Failed {
             happened: format!("undoing a {word} left {left}"),
             why: "An aborted order must leave everything as it was.",
