@@ -156,7 +156,7 @@ impl Log {
         );
         let statuses =
             filter.status.map_or(vec![Status::Pending, Status::Committed, Status::Aborted], |status| vec![status]);
-        let query = sqlx::query_as(AssertSqlSafe(sql))
+        let query = sqlx::query_as::<_, Stored>(AssertSqlSafe(sql))
             .bind(statuses)
             .bind(filter.mode.as_ref().map_or(Mode::ALL, std::slice::from_ref))
             .bind(&filter.customer)
