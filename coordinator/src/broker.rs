@@ -43,6 +43,9 @@ const CLAIM_SILENT: &str = "
     WHERE id = ANY(ARRAY(SELECT id FROM half_messages WHERE check_at <= now() ORDER BY check_at LIMIT 64 FOR UPDATE SKIP LOCKED))
     RETURNING id, producer, tx_ids";
 
+/// A half message that has no verdict yet: its id, its producer and its orders.
+type Silent = (Uuid, Role, Vec<Uuid>);
+
 pub struct Broker {
     pub queue: Queue,
     connections: Connections,
@@ -86,19 +89,18 @@ impl Broker {
 
     pub async fn undelivered(&self, tx_ids: &[Uuid]) -> Result<Vec<Undelivered>, Problem> {
         let silent = sqlx::query_as(
-            "SELECT tx_id, call, created_at, producer, checks, check_at
+            "SELECT tx_id, call, created_at, producer, checks
              FROM half_messages, unnest(tx_ids, calls) AS half (tx_id, call) WHERE checks > 0 AND tx_id = ANY($1)",
         );
-        let silent: Vec<(Uuid, String, DateTime<Utc>, Role, i32, DateTime<Utc>)> =
-            silent.bind(tx_ids).fetch_all(&self.pool).await?;
+        let silent: Vec<(Uuid, String, DateTime<Utc>, Role, i32)> = silent.bind(tx_ids).fetch_all(&self.pool).await?;
         let mut undelivered = self.queue.undelivered(tx_ids).await?;
-        undelivered.extend(silent.into_iter().map(|(tx_id, call, created_at, producer, checks, check_at)| {
+        undelivered.extend(silent.into_iter().map(|(tx_id, call, created_at, producer, checks)| {
             let last_error = Some(format!("half message: {producer} has not answered the check-back"));
             Undelivered::new(
                 tx_id,
                 created_at,
                 &call,
-                Stuck { attempts: Some(checks), last_error, next_retry_at: Some(check_at) },
+                Stuck { attempts: Some(checks), last_error, next_retry_at: None },
             )
         }));
         Ok(undelivered)
@@ -109,7 +111,7 @@ pub async fn check_back_forever(coordinator: &Arc<Coordinator>) {
     loop {
         tokio::time::sleep(CHECK_BACK_TICK).await;
         let claim = sqlx::query_as(CLAIM_SILENT);
-        let silent: Result<Vec<(Uuid, Role, Vec<Uuid>)>, Problem> =
+        let silent: Result<Vec<Silent>, Problem> =
             with_connection!(coordinator.broker.connections, |connection| claim.fetch_all(connection)).await;
         join_all(silent.iter().flatten().map(|(id, producer, tx_ids)| async {
             if let Err(problem) = check_back(coordinator, *id, *producer, tx_ids).await {

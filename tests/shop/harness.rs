@@ -38,7 +38,7 @@ pub async fn run(command: Command) -> (bool, String, String) {
 /// Past the test runner's capture, so that nobody takes it for a pass.
 pub fn skip(what: &str) {
     assert!(std::env::var_os("TXSHOP_SKIP_NOTHING").is_none(), "would have skipped {what}");
-    writeln!(std::io::stderr(), "\nSKIPPED: {what}").unwrap();
+    std::io::stderr().write_all(format!("\nSKIPPED: {what}\n").as_bytes()).unwrap();
 }
 
 pub fn client() -> Client {
