@@ -4,7 +4,7 @@ import { h, redraw } from "./dom.js";
 const PAGE_SIZE = 10;
 
 /** A paged list that keeps itself fresh. `filters` gives its query, and `restart` goes back to page one. */
-export function pager({ path, filters, draw, signal, pauseMs = 2000 }) {
+export function pager({ path, filters, draw, signal, pauseMs = 4000 }) {
   const [area, error] = [h("div"), h("p.error", { role: "alert" })];
   let cursors = [""];
   const refresh = async () => {

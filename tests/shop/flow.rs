@@ -11,7 +11,7 @@ const FLOW: &str = include_str!("../../examples/points/flow.toml");
 
 async fn start_points(shop: &Shop, port: u16) -> Process {
     let program = Path::new(env!("CARGO_BIN_EXE_txshop")).with_file_name("examples/points");
-    assert!(program.exists(), "build the example first: `cargo test` does, unless it is given --test");
+    assert!(program.exists(), "build the example first: cargo test does, unless it is given --test");
     let mut points = Command::new(program);
     points.env("DATABASE_URL", shop.part("postgres").unwrap().database_url).env("PORT", port.to_string());
     Process::start(points, port).await

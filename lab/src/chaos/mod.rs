@@ -28,7 +28,7 @@ use crate::{
 
 /// XA is unbatched: an equal share of it would leave the other modes little to do.
 const DEFAULT_MIX: [(Mode, usize); 5] =
-    [(Mode::Tcc, 16), (Mode::Saga, 24), (Mode::Outbox, 10), (Mode::Mq, 10), (Mode::Xa, 1)];
+    [(Mode::Tcc, 40), (Mode::Saga, 120), (Mode::Outbox, 20), (Mode::Mq, 19), (Mode::Xa, 1)];
 const RECOVERY_LIMIT: Duration = Duration::from_secs(90);
 
 #[derive(Args, Debug)]
@@ -37,7 +37,7 @@ pub struct Options {
     #[arg(long, env = "TXSHOP_DURATION", default_value = "30s", value_parser = duration)]
     duration: Duration,
     /// The average time between faults
-    #[arg(long, env = "TXSHOP_EVERY", default_value = "2500ms", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "TXSHOP_EVERY", default_value = "2700ms", value_name = "DURATION", value_parser = duration)]
     every: Duration,
     /// The same seed gives the same orders and faults [default: random]
     #[arg(long, env = "TXSHOP_SEED", value_name = "N")]
@@ -45,7 +45,7 @@ pub struct Options {
     /// The modes to mix, comma-separated [default: the five safe ones, with few XA orders]
     #[arg(long, visible_alias = "modes", env = "TXSHOP_MODE", value_delimiter = ',')]
     mode: Vec<Mode>,
-    #[arg(long, env = "TXSHOP_CLIENTS", default_value_t = 512, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, env = "TXSHOP_CLIENTS", default_value_t = 1024, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     clients: u16,
     /// Use the baskets in this file of order bodies, one a line
     #[arg(long, env = "TXSHOP_REPLAY", value_name = "FILE")]
