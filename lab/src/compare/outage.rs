@@ -63,12 +63,17 @@ async fn backlog(log: &PgPool, mode: Mode) -> sqlx::Result<i64> {
 }
 
 async fn take_stock(log: &PgPool, stock: &PgPool, mode: Mode, prefix: &str) -> sqlx::Result<[(Metric, f64); 3]> {
-    let held = sqlx::query_as(
-        "SELECT sum(frozen)::int8,
-                count(*) - (SELECT count(*) FROM (SELECT FROM products WHERE starts_with(sku, $1) FOR SHARE SKIP LOCKED) AS free)
-         FROM products WHERE starts_with(sku, $1)",
-    );
-    let (frozen, locked): (i64, i64) = held.bind(prefix).fetch_one(stock).await?;
+    let held = "
+        SELECT sum(frozen)::int8,
+               count(*) - (SELECT count(*) FROM (SELECT FROM products WHERE starts_with(sku, $1) FOR SHARE SKIP LOCKED) AS free)
+        FROM products WHERE starts_with(sku, $1)";
+    // Every mode locks a row for a moment. The least of a few readings leaves the locks that stay.
+    let (mut frozen, mut locked) = (0, i64::MAX);
+    for _ in 0..4 {
+        let reading: (i64, i64) = sqlx::query_as(held).bind(prefix).fetch_one(stock).await?;
+        (frozen, locked) = (reading.0, locked.min(reading.1));
+        sleep(Duration::from_millis(7)).await;
+    }
     Ok([
         (Metric::Backlog, backlog(log, mode).await? as f64),
         (Metric::Frozen, frozen as f64),
