@@ -17,9 +17,9 @@ export function h(selector, ...rest) {
 
 const shown = new WeakMap();
 
-/** Redraws `area` only if `data` has changed, and leaves the keyboard's focus where it was. */
+/** Redraws `area` only if `data` or the window's width has changed, and leaves the keyboard's focus where it was. */
 export function redraw(area, data, draw) {
-  const text = JSON.stringify(data);
+  const text = JSON.stringify([data, innerWidth]);
   if (shown.get(area) === text) return;
   shown.set(area, text);
   const focused = area.contains(document.activeElement) && document.activeElement.dataset.key;

@@ -43,7 +43,7 @@ export function clock(all) {
 
 export function axis({ times, at }) {
   const ticks = [];
-  for (const time of times) {
+  for (const time of times.filter((time) => at(time) <= 100 - tickRoom() / 2)) {
     if (ticks.length === 0 || at(time) - at(ticks.at(-1)) >= tickRoom()) ticks.push(time);
   }
   const labels = ticks.map((time) => h("span.tick", { style: { left: `${at(time)}%` } }, instant(time)));
