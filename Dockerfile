@@ -8,7 +8,7 @@ WORKDIR /src
 COPY . .
 RUN find . -type f ! -name Cargo.toml ! -name Cargo.lock ! -name lib.rs ! -name main.rs -delete \
  && find . -name lib.rs -exec truncate --size=0 {} + \
- && find . -name main.rs -exec sh -c 'echo "fn main() {}" > "$1"' _ {} \; \
+ && find . -name main.rs -exec sh -c 'echo "fn main() { }" > "$1"' _ {} \; \
  && find . -type d -empty -delete
 
 FROM ${BUILD_IMAGE} AS build
