@@ -13,6 +13,9 @@ use txshop_runtime::{
 };
 use txshop_wire::Role;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One order flow as TCC, Saga, XA, an outbox and a transactional message. With no command, it runs `up`.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true, max_term_width = 110)]

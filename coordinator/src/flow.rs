@@ -147,6 +147,11 @@ impl Flow {
         }
     }
 
+    /// Payment has no use for a basket, which may be most of a call.
+    pub fn wants_items(&self, participant: usize) -> bool {
+        self.definition.participants[participant].name != Role::Payment.name()
+    }
+
     /// Every flow has each of the three services.
     pub fn position(&self, service: Role) -> usize {
         self.links.iter().position(|link| *link.peer.name == *service.as_str()).unwrap_or_default()

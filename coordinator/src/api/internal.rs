@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Json, Router, body::Bytes, extract::State, routing::post};
+use axum::{Json, Router, extract::State, routing::post};
 use futures::future::join_all;
 use tokio::time::timeout;
-use txshop_runtime::extract::AnyJson;
+use txshop_runtime::extract::{AnyJson, Whole};
 use txshop_wire::{
     Answer, Batch, Call, Code, Decision, Op, Outcome, Problem, Replies, Status, Step, json,
     message::{HalfMessage, Verdict},
@@ -33,7 +33,7 @@ pub fn routes() -> Router<Arc<Coordinator>> {
         )
 }
 
-async fn inbox(State(coordinator): Shared, body: Bytes) -> Result<Json<Replies>, Problem> {
+async fn inbox(State(coordinator): Shared, Whole(_, body): Whole) -> Result<Json<Replies>, Problem> {
     let calls: Vec<_> = json::parse::<Batch>(&body)?.calls()?.map(|(call, _)| call).collect();
     // A log write that is dropped half way would leave the order's driver and its client uninformed.
     let received = tokio::spawn(async move {

@@ -3,16 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json,
-    body::Bytes,
     extract::State,
-    http::{HeaderMap, HeaderValue, StatusCode, header::LOCATION},
+    http::{
+        HeaderMap, HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, LOCATION},
+    },
     response::{IntoResponse, Response},
 };
 use tokio::{sync::oneshot, time::sleep};
 use txshop_runtime::{
     backoff,
-    extract::{header, idempotency_key, list_header},
+    extract::{Whole, header, idempotency_key, list_header},
     status::Problems,
 };
 use txshop_wire::{Code, Mode, Name, NewOrder, Order, Problem, Status, digest, fault::Faults, fingerprint, json};
@@ -48,7 +49,7 @@ const MAX_WAIT_S: u64 = 3_600;
         (status = 409, body = Order, description = "Aborted; `reason` says why."),
         Problems,
     ))]
-pub async fn place_order(State(coordinator): Shared, headers: HeaderMap, body: Bytes) -> Result<Response, Problem> {
+pub async fn place_order(State(coordinator): Shared, Whole(headers, body): Whole) -> Result<Response, Problem> {
     coordinator.readiness.check_not_draining()?;
     coordinator.in_flight.check_room()?;
     let terms = read_terms(&coordinator, &headers)?;
@@ -125,8 +126,11 @@ fn respond(order: &Order) -> Response {
         Status::Aborted => StatusCode::CONFLICT,
         Status::Pending => StatusCode::ACCEPTED,
     };
-    let mut response = (status, Json(order)).into_response();
-    response.headers_mut().extend(HeaderValue::try_from(format!("/orders/{}", order.id)).map(|path| (LOCATION, path)));
+    let mut response = Response::new(json::text(order).into());
+    *response.status_mut() = status;
+    let path = ["/orders/", order.id.hyphenated().encode_lower(&mut Uuid::encode_buffer())].concat();
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().extend(HeaderValue::try_from(path).map(|path| (LOCATION, path)));
     response
 }
 

@@ -1,11 +1,15 @@
 //! A driver's writes to the log. Each is repeated until its result is known, and a driver that loses a
 //! race learns the winner's decision.
 
-use txshop_runtime::backoff;
-use txshop_wire::{Decision, Order, Phase, Problem, Status, Stuck, json};
+use metrics::{Counter, Histogram};
+use txshop_runtime::{backoff, meters::Meters};
+use txshop_wire::{Decision, Mode, Order, Phase, Problem, Status, Stuck, json};
 
 use super::Driver;
-use crate::log::{Checkpoint, Settlement};
+use crate::{
+    log::{Checkpoint, Settlement, Standing},
+    open_order::OpenOrder,
+};
 
 impl Driver {
     /// Saves the timeline, the faults that are left, and why the order is stuck.
@@ -50,12 +54,12 @@ impl Driver {
             })
         };
         match self.until_known(write).await {
-            Some(Some((decision, decided_at))) => {
+            Standing::Decided((decision, decided_at)) => {
                 let mut progress = order.progress.lock();
                 (progress.decision, progress.decided_at) = (Some(decision), Some(decided_at));
             }
-            Some(None) => {}
-            None => Box::pin(self.refresh()).await,
+            Standing::Undecided => {}
+            Standing::Closed => Box::pin(self.refresh()).await,
         }
     }
 
@@ -86,9 +90,7 @@ impl Driver {
         }
         let status = decision.status();
         tracing::debug!(order_id = %order.id, role = "coordinator", mode = %order.mode, %status, "settled");
-        let labels = [("mode", order.mode.as_str()), ("result", status.into())];
-        metrics::counter!("txshop_orders_total", &labels).increment(1);
-        metrics::histogram!("txshop_order_duration_seconds", &labels[..1]).record(order.age());
+        count_settled(order, status);
         order.progress.lock().decision = Some(decision.clone());
         let _ = order.settled.set(Order {
             status,
@@ -126,4 +128,19 @@ impl Driver {
             tokio::time::sleep(backoff::after(failures)).await;
         }
     }
+}
+
+fn count_settled(order: &OpenOrder, status: Status) {
+    static METERS: Meters<(Mode, Status), (Counter, Histogram)> = Meters::empty();
+    let register = || {
+        let labels = [("mode", order.mode.as_str()), ("result", status.into())];
+        (
+            metrics::counter!("txshop_orders_total", &labels),
+            metrics::histogram!("txshop_order_duration_seconds", &labels[..1]),
+        )
+    };
+    METERS.with((order.mode, status), register, |(count, duration)| {
+        count.increment(1);
+        duration.record(order.age());
+    });
 }

@@ -133,7 +133,8 @@ impl Driver {
             progress.timeline.0[index].fault = fired.as_ref().map(|fired| fired.label.clone());
             let mut call = Call::new(op, Body { tx_id: order.id, ..Body::default() });
             if matches!(step, Step::Forward | Step::Quote) {
-                (call.body.customer, call.body.items) = (Some(order.customer.clone()), link.wanted_items(&order.items));
+                call.body.customer = Some(order.customer.clone());
+                call.body.items = order.items.as_ref().filter(|_| order.flow.wants_items(participant)).cloned();
                 call.body.total_cents = progress.total_cents.and_then(Amount::new);
                 call.chain = order.mode.uses_messages().then(|| {
                     let (timeline, faults) = (progress.timeline.clone(), progress.faults.clone());

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use futures::future::BoxFuture;
 use sqlx::{PgConnection, PgPool};
 use txshop_runtime::{
-    batcher::{Batcher, Job, Limits, answer_all},
+    batcher::{Batcher, Halves, Job, Limits, answer_all},
     db::{Churn, Connections, Database, column},
     with_connection,
 };
@@ -50,6 +50,15 @@ pub struct Checkpoint {
 
 pub type Decided = (Decision, DateTime<Utc>);
 
+/// What the log holds of an order, after a checkpoint.
+#[derive(Clone)]
+pub enum Standing {
+    Undecided,
+    Decided(Decided),
+    /// It is no longer open.
+    Closed,
+}
+
 pub struct Settlement {
     pub id: Uuid,
     pub decision: Decision,
@@ -68,7 +77,7 @@ pub struct Log {
     owner: Uuid,
     churn: Churn,
     begin: Arc<Batcher<Beginning, Begun>>,
-    checkpoint: Arc<Batcher<Checkpoint, Option<Option<Decided>>>>,
+    checkpoint: Arc<Batcher<Checkpoint, Standing>>,
     settle: Arc<Batcher<Settlement, bool>>,
     find: Arc<Batcher<Uuid, Option<Stored>>>,
 }
@@ -109,11 +118,7 @@ impl Log {
         })
     }
 
-    /// Gives the decision that stands, if any, or `None` if the order is no longer open.
-    pub fn checkpoint(
-        &self,
-        checkpoint: Checkpoint,
-    ) -> impl Future<Output = Result<Option<Option<Decided>>, Problem>> + use<> {
+    pub fn checkpoint(&self, checkpoint: Checkpoint) -> impl Future<Output = Result<Standing, Problem>> + use<> {
         self.churn.add(1);
         let bytes = checkpoint.timeline.len();
         self.checkpoint.submit(checkpoint, bytes)
@@ -160,15 +165,12 @@ where
     Batcher::new(name, limits, move |jobs: Vec<Job<I, O>>| {
         let connections = Arc::clone(&connections);
         async move {
-            let mut batches = vec![jobs];
-            while let Some(mut jobs) = batches.pop() {
+            let mut batches = Halves::of(jobs);
+            while let Some(jobs) = batches.next() {
                 let inputs = column(&jobs, |job| &job.input);
                 match with_connection!(connections, |connection| statement(connection, &inputs)).await {
-                    // The statement was rejected, so nothing happened. One bad row must not stop the others.
-                    Err(problem) if problem.code != Code::Unavailable && jobs.len() > 1 => {
-                        let later_half = jobs.split_off(jobs.len() / 2);
-                        batches.extend([later_half, jobs]);
-                    }
+                    // The statement was rejected, so nothing happened.
+                    Err(problem) if problem.code != Code::Unavailable && jobs.len() > 1 => batches.split(jobs),
                     results => answer_all(jobs, results),
                 }
             }

@@ -8,7 +8,7 @@ use txshop_runtime::{db::column, telemetry};
 use txshop_wire::{Decision, Status, json};
 use uuid::Uuid;
 
-use super::{Beginning, Begun, Checkpoint, Decided, Settlement, read::stored_decision};
+use super::{Beginning, Begun, Checkpoint, Settlement, Standing, read::stored_decision};
 
 /// An order and its key are written together, so a key never names an order that is not there. Gives
 /// the orders whose key was taken.
@@ -85,13 +85,10 @@ pub async fn begin(connection: &mut PgConnection, batch: &[&Beginning]) -> sqlx:
     Ok(column(batch, |new| if repeats.contains(&new.order.id) { Begun::KeyTaken } else { Begun::New }))
 }
 
-pub async fn checkpoint(
-    connection: &mut PgConnection,
-    batch: &[&Checkpoint],
-) -> sqlx::Result<Vec<Option<Option<Decided>>>> {
-    type Standing = (Uuid, Option<Status>, Option<String>, Option<String>, Option<DateTime<Utc>>);
+pub async fn checkpoint(connection: &mut PgConnection, batch: &[&Checkpoint]) -> sqlx::Result<Vec<Standing>> {
+    type Row = (Uuid, Option<Status>, Option<String>, Option<String>, Option<DateTime<Utc>>);
     let proposals = column(batch, |new| new.proposal.as_ref().map(|(decision, _)| decision));
-    let rows: Vec<Standing> = sqlx::query_as(CHECKPOINT)
+    let rows: Vec<Row> = sqlx::query_as(CHECKPOINT)
         .bind(column(batch, |new| new.id))
         .bind(column(&proposals, |proposal| proposal.map(Decision::status)))
         .bind(column(batch, |new| new.proposal.as_ref().map(|(_, decided_at)| *decided_at)))
@@ -106,14 +103,15 @@ pub async fn checkpoint(
         .fetch_all(connection)
         .await?;
     let standing = rows.into_iter().map(|(id, status, code, detail, decided_at)| {
+        let decision = stored_decision(status, code.as_deref(), detail.as_deref());
         (
             id,
-            stored_decision(status, code.as_deref(), detail.as_deref())
-                .map(|decision| (decision, decided_at.unwrap_or_default())),
+            decision
+                .map_or(Standing::Undecided, |decision| Standing::Decided((decision, decided_at.unwrap_or_default()))),
         )
     });
-    let standing: HashMap<Uuid, Option<Decided>> = standing.collect();
-    Ok(column(batch, |new| standing.get(&new.id).cloned()))
+    let standing: HashMap<Uuid, Standing> = standing.collect();
+    Ok(column(batch, |new| standing.get(&new.id).cloned().unwrap_or(Standing::Closed)))
 }
 
 pub async fn settle(connection: &mut PgConnection, batch: &[&Settlement]) -> sqlx::Result<Vec<bool>> {

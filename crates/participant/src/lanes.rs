@@ -7,13 +7,15 @@ use std::{
 };
 
 use futures::FutureExt;
+use metrics::Counter;
 use parking_lot::Mutex;
 use txshop_runtime::{
-    batcher::{Batcher, Job, Limits, answer_all},
+    batcher::{Batcher, Halves, Job, Limits, answer_all},
     db::{Connections, column},
-    telemetry, with_connection,
+    meters::Meters,
+    with_connection,
 };
-use txshop_wire::{Answer, Call, Code, Mode, Name, Problem, Step};
+use txshop_wire::{Answer, Call, Code, Mode, Name, Op, Problem, Step};
 
 use crate::{
     Participant,
@@ -59,21 +61,23 @@ impl Lanes {
     }
 
     /// With `wait`, a call whose row is locked waits for a while instead of answering `busy` at once.
-    pub async fn answer(&self, call: Call, bytes: usize, wait: bool) -> Answer {
-        let (op, order_id) = (call.op, call.body.tx_id);
-        let span = telemetry::order_span(op, order_id, call.traceparent.as_deref());
-        let call = Call { traceparent: telemetry::traceparent(&span).or(call.traceparent), ..call };
-        let task = Arc::new(Task::new(&self.participant, call, bytes)?);
-        let answer = match (op.mode, op.step) {
-            (Mode::Xa, Step::Commit) => xa::commit(&self.participant, &task).boxed().await,
-            (Mode::Xa, Step::Undo) => xa::rollback(&self.participant, &task).boxed().await,
-            _ => self.run(task, wait).await,
-        };
-        let outcome = answer.as_ref().map_or_else(|problem| problem.code.as_str(), |done| done.outcome.into());
-        tracing::debug!(%order_id, role = self.participant.service.role().as_str(), %op, outcome, "answered");
-        let labels = [("mode", op.mode.as_str()), ("op", op.word().unwrap_or_default()), ("outcome", outcome)];
-        metrics::counter!("txshop_barrier_outcomes_total", &labels).increment(1);
-        answer
+    ///
+    /// Not an `async fn`, which would hold the whole call several times over.
+    pub fn answer(&self, call: Result<Call, Problem>, bytes: usize, wait: bool) -> impl Future<Output = Answer> {
+        let task = call.and_then(|call| Task::new(&self.participant, call, bytes).map(Arc::new));
+        async move {
+            let task = task?;
+            let (op, order_id) = (task.call.op, task.call.body.tx_id);
+            let answer = match (op.mode, op.step) {
+                (Mode::Xa, Step::Commit) => xa::commit(&self.participant, &task).boxed().await,
+                (Mode::Xa, Step::Undo) => xa::rollback(&self.participant, &task).boxed().await,
+                _ => self.run(task, wait).await,
+            };
+            let outcome = answer.as_ref().map_or_else(|problem| problem.code.as_str(), |done| done.outcome.into());
+            tracing::debug!(%order_id, role = self.participant.service.role().as_str(), %op, outcome, "answered");
+            count_outcome(op, outcome);
+            answer
+        }
     }
 
     async fn run(&self, task: Arc<Task>, wait: bool) -> Answer {
@@ -106,6 +110,16 @@ impl Lanes {
     }
 }
 
+fn count_outcome(op: Op, outcome: &'static str) {
+    static METERS: Meters<(Op, &str), Counter> = Meters::empty();
+    let labels = || [("mode", op.mode.as_str()), ("op", op.word().unwrap_or_default()), ("outcome", outcome)];
+    METERS.with(
+        (op, outcome),
+        || metrics::counter!("txshop_barrier_outcomes_total", &labels()),
+        |count| count.increment(1),
+    );
+}
+
 fn locked(name: &Name) -> Problem {
     Code::Busy.because(format!("{name} is locked by another transaction"))
 }
@@ -122,10 +136,9 @@ impl Worker {
         Batcher::new(name, limits, move |jobs| Arc::clone(&worker).work(jobs))
     }
 
-    /// One bad call must not fail its neighbours, so a batch that fails is taken apart.
     async fn work(self: Arc<Self>, jobs: Jobs) {
-        let mut batches = vec![jobs];
-        while let Some(mut jobs) = batches.pop() {
+        let mut batches = Halves::of(jobs);
+        while let Some(mut jobs) = batches.next() {
             if self.locking != Locking::Skip {
                 let expired = jobs.extract_if(.., |job| job.input.has_waited_enough()).collect();
                 self.answer_still_locked(expired);
@@ -144,12 +157,9 @@ impl Worker {
                 Code::Busy if self.locking != Locking::Skip => self.answer_still_locked(jobs),
                 Code::BrokerUnavailable => {
                     answer_all(jobs.extract_if(.., |job| job.input.call.op.mode == Mode::Mq).collect(), Err(problem));
-                    batches.push(jobs);
+                    batches.again(jobs);
                 }
-                Code::Busy | Code::Internal if jobs.len() > 1 => {
-                    let later_half = jobs.split_off(jobs.len() / 2);
-                    batches.extend([later_half, jobs]);
-                }
+                Code::Busy | Code::Internal if jobs.len() > 1 => batches.split(jobs),
                 Code::Internal => {
                     tracing::error!(order_id = %jobs[0].input.call.body.tx_id, "{problem}");
                     answer_all(jobs, Err(problem));

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::{Json, body::Bytes, extract::State, http::HeaderMap, routing::post};
+use axum::{Json, extract::State, routing::post};
 use futures::future::join_all;
 use txshop_runtime::{
-    extract::{AnyJson, header},
+    extract::{AnyJson, Whole, header},
     status::Problems,
 };
 use txshop_wire::{Batch, Body, Call, Done, Mode, Op, Problem, Replies, audit::LedgerRange, json};
@@ -65,22 +65,21 @@ fn with_single_route(router: OpenApiRouter<Arc<Lanes>>, op: Op) -> OpenApiRouter
     let mut paths = Paths::new();
     paths.add_path_operation(format!("/{op}"), vec![HttpMethod::Post], operation);
     let schemas = vec![(Body::name().into(), <Body as utoipa::PartialSchema>::schema())];
-    router.routes((schemas, paths, post(move |lanes, headers, body| single(op, lanes, headers, body))))
+    router.routes((schemas, paths, post(move |lanes, request| single(op, lanes, request))))
 }
 
 /// One call. It is safe to repeat, and to send out of order
 #[utoipa::path(post, path = "", request_body = Body, responses((status = 200, body = inline(Done)), Problems))]
-async fn single(op: Op, State(lanes): Shared, headers: HeaderMap, body: Bytes) -> Result<Json<Done>, Problem> {
+async fn single(op: Op, State(lanes): Shared, Whole(headers, body): Whole) -> Result<Json<Done>, Problem> {
     let traceparent = header(&headers, "traceparent")?.map(str::to_owned);
     let call = Call { traceparent, ..Call::new(op, json::parse(&body)?) };
-    lanes.answer(call, body.len(), true).await.map(Json)
+    lanes.answer(Ok(call), body.len(), true).await.map(Json)
 }
 
 /// Many calls in one local transaction, each with its own result
 #[utoipa::path(post, path = "/batch", tag = "batch", request_body = Batch, responses((status = 200, body = Replies), Problems))]
-async fn batch(State(lanes): Shared, body: Bytes) -> Result<Json<Replies>, Problem> {
+async fn batch(State(lanes): Shared, Whole(_, body): Whole) -> Result<Json<Replies>, Problem> {
     let batch: Batch = json::parse(&body)?;
-    let (lanes, wait) = (&lanes, batch.wait);
-    let answers = join_all(batch.calls()?.map(|(call, bytes)| async move { lanes.answer(call?, bytes, wait).await }));
+    let answers = join_all(batch.calls()?.map(|(call, bytes)| lanes.answer(call, bytes, batch.wait)));
     Ok(Json(answers.await.into_iter().collect()))
 }

@@ -1,5 +1,7 @@
 use std::time::{Duration, Instant};
 
+use tracing::Span;
+use txshop_runtime::telemetry;
 use txshop_wire::{Answer, Call, Code, Mode, Name, Problem, Step, fault::Injected};
 
 use crate::{Contents, Participant};
@@ -15,6 +17,8 @@ pub struct Task {
     pub fingerprint: Option<i64>,
     pub bytes: usize,
     gives_up_at: Instant,
+    /// It ends when the task is dropped.
+    _span: Span,
 }
 
 /// How a task left its batch.
@@ -26,6 +30,8 @@ pub enum Ending {
 
 impl Task {
     pub fn new(participant: &Participant, mut call: Call, bytes: usize) -> Result<Self, Problem> {
+        let span = telemetry::order_span(call.op, call.body.tx_id, call.traceparent.as_deref());
+        call.traceparent = telemetry::traceparent(&span).or(call.traceparent);
         if !participant.lab {
             call.injected = Injected::default();
             if call.op.mode == Mode::None {
@@ -37,7 +43,7 @@ impl Task {
             Step::Commit | Step::Undo | Step::Fence => Contents::default(),
         };
         let fingerprint = (call.op.step == Step::Forward).then(|| contents.fingerprint());
-        Ok(Self { call, contents, fingerprint, bytes, gives_up_at: Instant::now() + WAIT_LIMIT })
+        Ok(Self { call, contents, fingerprint, bytes, gives_up_at: Instant::now() + WAIT_LIMIT, _span: span })
     }
 
     pub fn has_waited_enough(&self) -> bool {

@@ -49,8 +49,10 @@ impl Express {
 
     pub fn deliver(&self, messages: Vec<Queued>) {
         let (relay, reports, committed) = (Arc::clone(&self.relay), Arc::clone(&self.reports), Instant::now());
-        let sent: Vec<_> =
-            messages.into_iter().filter_map(|message| Some((message.id, relay.link.submit(message.call)?))).collect();
+        let sent: Vec<_> = messages
+            .into_iter()
+            .filter_map(|message| Some((message.id, relay.link.submit(|| message.call)?)))
+            .collect();
         tokio::spawn(async move {
             let (mut taken, mut left) = Report::default();
             for (id, answer) in sent {

@@ -52,6 +52,34 @@ pub fn answer_all<I, O>(jobs: Vec<Job<I, O>>, results: Result<Vec<O>, Problem>) 
     }
 }
 
+/// One bad job must not fail its neighbours, so a batch that fails is tried again in halves.
+pub struct Halves<T>(Vec<Vec<T>>);
+
+impl<T> Halves<T> {
+    pub fn of(batch: Vec<T>) -> Self {
+        Self(vec![batch])
+    }
+
+    /// Both halves come next, in their order.
+    pub fn split(&mut self, mut batch: Vec<T>) {
+        self.again(batch.split_off(batch.len() / 2));
+        self.again(batch);
+    }
+
+    /// It comes next, whole.
+    pub fn again(&mut self, batch: Vec<T>) {
+        self.0.push(batch);
+    }
+}
+
+impl<T> Iterator for Halves<T> {
+    type Item = Vec<T>;
+
+    fn next(&mut self) -> Option<Vec<T>> {
+        self.0.pop()
+    }
+}
+
 type Work<I, O> = Box<dyn Fn(Vec<Job<I, O>>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub struct Batcher<I, O> {

@@ -5,18 +5,32 @@ use axum::{
     http::{HeaderMap, request::Parts},
 };
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use txshop_wire::{Code, Name, Problem, json};
+
+/// The headers and the body. Unlike axum's own extractors, it copies neither.
+pub struct Whole(pub HeaderMap, pub Bytes);
+
+impl<S: Sync> FromRequest<S> for Whole {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        // The server has read it already, within its limits.
+        let body = body.collect().await.map_err(|error| Code::InvalidJson.because(error.to_string()))?;
+        Ok(Self(parts.headers, body.to_bytes()))
+    }
+}
 
 /// The body as JSON, whatever its `Content-Type`: `curl -d` gives it another.
 pub struct AnyJson<T>(pub T);
 
-impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for AnyJson<T> {
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for AnyJson<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes = Bytes::from_request(request, state).await;
-        json::parse(&bytes.map_err(|rejection| Code::InvalidJson.because(rejection.body_text()))?).map(Self)
+        json::parse(&Whole::from_request(request, state).await?.1).map(Self)
     }
 }
 

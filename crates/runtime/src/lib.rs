@@ -6,6 +6,7 @@ pub mod db;
 pub mod extract;
 pub mod guard;
 pub mod link;
+pub mod meters;
 pub mod options;
 pub mod sabotage;
 pub mod server;

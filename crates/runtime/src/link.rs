@@ -15,7 +15,7 @@ use futures::FutureExt;
 use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
-use txshop_wire::{Answer, Basket, Call, Code, Mode, Name, Problem, Replies, Reply, Role, json};
+use txshop_wire::{Answer, Call, Code, Mode, Name, Problem, Replies, Reply, Role, json};
 use url::Url;
 
 use crate::{
@@ -160,18 +160,13 @@ impl Link {
         Ok(Arc::new(Self::batched(Peer::of_role(role, options)?, options.tuning.max_batch.into())))
     }
 
-    /// Payment has no use for a basket, which may be most of a call.
-    pub fn wanted_items(&self, items: &Option<Basket>) -> Option<Basket> {
-        items.clone().filter(|_| *self.peer.name != *Role::Payment.as_str())
-    }
-
     pub async fn call(&self, call: &Call) -> Answer {
         // A prepare may wait for locks, and a second phase must never queue behind it.
         if call.op.mode == Mode::Xa && self.lane.is_some() {
             return Box::pin(self.call_alone(call)).await;
         }
         // Another replica's batch has let go by the second time. A prepared branch may not have.
-        for sent in (0..2).filter_map(|_| self.submit(json::text(call))) {
+        for sent in (0..2).map_while(|_| self.submit(|| json::text(call))) {
             match sent.await {
                 Err(problem) if problem.code == Code::Busy => {}
                 answer => return answer,
@@ -180,10 +175,11 @@ impl Link {
         Box::pin(self.call_in_turn(call)).await
     }
 
-    /// Queues a call that is JSON already. `None` if the peer takes no batches.
-    pub fn submit(&self, call: String) -> Option<impl Future<Output = Answer> + use<>> {
+    /// Queues a call, given as JSON. `None` if the peer takes no batches.
+    pub fn submit<F: FnOnce() -> String>(&self, call: F) -> Option<impl Future<Output = Answer> + use<F>> {
+        let (lane, call) = (self.lane.as_ref()?, call());
         let bytes = call.len();
-        Some(self.lane.as_ref()?.submit(call, bytes).map(Result::flatten))
+        Some(lane.submit(call, bytes).map(Result::flatten))
     }
 
     /// Outside the main lane, once a connection is free for it.

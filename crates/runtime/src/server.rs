@@ -12,7 +12,6 @@ use anyhow::Context;
 use axum::{
     Router,
     body::Body,
-    extract::DefaultBodyLimit,
     http::{Method, Request, Uri},
     response::{IntoResponse, Response},
 };
@@ -86,10 +85,7 @@ impl Server {
             .method_not_allowed_fallback(async |method: Method, uri: Uri| {
                 Code::MethodNotAllowed.because(format!("{} does not take {method}", uri.path()))
             })
-            .layer((
-                DefaultBodyLimit::disable(),
-                CatchPanicLayer::custom(|_| Code::Internal.because("a bug; see the log").into_response()),
-            ))
+            .layer(CatchPanicLayer::custom(|_| Code::Internal.because("a bug; see the log").into_response()))
             .with_state(());
         let body_budget = Semaphore::new(LARGE_BODIES_BUDGET_BYTES);
         Ok(Self { listener, front: Arc::new(Front { guard, readiness, router, body_budget }) })
@@ -113,7 +109,7 @@ impl Server {
         let max_connections = (raise_open_file_limit() * 2 / 3).min(MAX_CONNECTIONS) as usize;
         let mut open: HashMap<task::Id, (AbortHandle, IdleSince)> = HashMap::new();
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10);
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10).writev(false);
         loop {
             let accepted = tokio::select! {
                 Some(ended) = tasks.join_next_with_id() => {

@@ -57,11 +57,17 @@ pub fn init(role: Role, options: &LogOptions) -> anyhow::Result<Telemetry> {
         LogFormat::Json => logs.json().flatten_event(true).boxed(),
     };
     let provider = otlp_provider(role)?;
-    let traces = provider.as_ref().map(|provider| {
-        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("txshop"));
-        layer.with_location(false).with_threads(false).with_filter(Targets::new().with_target(SPAN_TARGET, Level::INFO))
-    });
-    tracing_subscriber::registry().with(logs.with_filter(options.filter()?)).with(traces).try_init()?;
+    let (registry, filter) = (tracing_subscriber::registry(), options.filter()?);
+    match &provider {
+        Some(provider) => {
+            let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("txshop"));
+            let spans = Targets::new().with_target(SPAN_TARGET, Level::INFO);
+            let traces = traces.with_location(false).with_threads(false).with_filter(spans);
+            registry.with(logs.with_filter(filter)).with(traces).try_init()?;
+        }
+        // A filter over the whole subscriber stops each order's spans from even being made.
+        None => registry.with(logs).with(filter).try_init()?,
+    }
     Ok(Telemetry(provider))
 }
 

@@ -68,7 +68,7 @@ impl Batch<'_> {
         if self.calls.len() > Self::MAX_CALLS {
             return Err(Code::InvalidField.because(format!("calls: at most {} in a batch", Self::MAX_CALLS)));
         }
-        Ok(self.calls.iter().map(|raw| (crate::json::parse(raw.get().as_bytes()), raw.get().len())))
+        Ok(self.calls.iter().map(|raw| (crate::json::parse_text(raw.get()), raw.get().len())))
     }
 }
 

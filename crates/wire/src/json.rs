@@ -7,13 +7,17 @@ use crate::{Code, Problem};
 
 /// Parses what a user sent. A byte order mark, as some editors write one, is passed over.
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|error| {
+    let text = str::from_utf8(bytes).map_err(|error| Code::InvalidJson.because(format!("not valid JSON: {error}")))?;
+    parse_text(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+pub fn parse_text<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
+    serde_json::from_str(text).map_err(|error| {
         if error.classify() != Category::Data {
             return Code::InvalidJson.because(format!("not valid JSON: {error}"));
         }
         // Tracking the path is slow, so only a failed parse is repeated with it.
-        let mut reader = serde_json::Deserializer::from_slice(bytes);
+        let mut reader = serde_json::Deserializer::from_str(text);
         match serde_path_to_error::deserialize::<_, T>(&mut reader) {
             Err(located) => Code::InvalidField.because(located.to_string()),
             Ok(_) => Code::InvalidField.because(error.to_string()),

@@ -116,7 +116,8 @@ impl fmt::Display for Op {
 
 impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        let route = [self.mode.as_str(), "/", self.word().unwrap_or_default()];
+        serializer.serialize_str(&compact_str::CompactString::from_iter(route))
     }
 }
 

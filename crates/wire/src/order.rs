@@ -1,5 +1,5 @@
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Serialize, Serializer};
 use strum::{Display, IntoStaticStr};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -113,14 +113,25 @@ pub struct Order {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Problem>)]
     pub reason: Option<Reason>,
+    #[serde(serialize_with = "whole_time")]
     pub accepted_at: DateTime<Utc>,
+    #[serde(serialize_with = "whole_time")]
     pub decided_at: Option<DateTime<Utc>>,
+    #[serde(serialize_with = "whole_time")]
     pub settled_at: Option<DateTime<Utc>>,
     #[serde(flatten)]
     pub stuck: Stuck,
     /// Only from `GET /orders/{id}`. Empty once it has been purged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Vec<Event>>,
+}
+
+/// The text that chrono gives, but in one piece: it hands serde a character at a time.
+fn whole_time<S: Serializer>(
+    time: &(impl Into<Option<DateTime<Utc>>> + Copy),
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    (*time).into().map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)).serialize(serializer)
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -119,7 +119,7 @@ impl Peer {
 
     async fn submit(&self, services: &Services) -> anyhow::Result<Uuid> {
         let (tx_id, order): (Uuid, NewOrder) =
-            (Uuid::now_v7(), serde_json::from_slice(&services.orders.body(0, &mut fastrand::Rng::new()))?);
+            (Uuid::now_v7(), serde_json::from_str(&services.orders.body(0, &mut fastrand::Rng::new()))?);
         // This protocol cannot pass one step's answer to the next, so the total is made up.
         let payload =
             json!({"tx_id": tx_id, "customer": order.customer, "items": order.items, "total_cents": 500}).to_string();
@@ -127,8 +127,7 @@ impl Peer {
         // DTM reads the bodies from `payloads`, and dtmrs from the steps.
         let steps: Vec<_> = services.urls.iter().map(step).collect();
         let saga = json!({"gid": tx_id, "trans_type": "saga", "steps": steps, "payloads": [payload, payload, payload]});
-        let sent =
-            self.submit.post(&[], saga.to_string().into()).await.map_err(|cause| anyhow!("the peer: {cause}"))?;
+        let sent = self.submit.post(&[], &saga.to_string()).await.map_err(|cause| anyhow!("the peer: {cause}"))?;
         ensure!(sent.status == 200, "the peer answered {}: {}", sent.status, String::from_utf8_lossy(&sent.body));
         Ok(tx_id)
     }

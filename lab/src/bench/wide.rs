@@ -37,10 +37,7 @@ pub async fn measure(bench: &mut Bench, own: &OwnShop) -> anyhow::Result<()> {
     let stock = Pool::new(&own.part("stock")?.url.context("stock has no URL")?.parse()?, &["saga", "action"], None)?;
     let single_call = median_ms(async || {
         let body = format!(r#"{{"tx_id":"{}","items":[{{"sku":"pen","quantity":1}}]}}"#, Uuid::now_v7());
-        ensure!(
-            stock.post(&[], body.into()).await.map_err(|cause| anyhow!(cause))?.status == 200,
-            "stock refused a call"
-        );
+        ensure!(stock.post(&[], &body).await.map_err(|cause| anyhow!(cause))?.status == 200, "stock refused a call");
         Ok(())
     });
     bench.figures.add("ms, one call to stock's own route", single_call.await?);

@@ -1,81 +1,113 @@
-//! Keep-alive connections straight on hyper: the generator shares its cores with what it measures.
+//! Keep-alive connections with no HTTP client on top. The generator shares its cores with what it
+//! measures, and a client library took twice as long over a request as all the rest of it.
 
-use std::time::Duration;
+use std::{io::ErrorKind, time::Duration};
 
-use anyhow::ensure;
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::{
-    Request, Uri,
-    client::conn::http1::{self, SendRequest},
-    header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue},
-};
-use hyper_util::rt::TokioIo;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use tokio::{net::TcpStream, time::timeout};
-use txshop_runtime::{link::join, options::Secret};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+use txshop_runtime::{guard::check_token, link::join, options::Secret};
 use url::{Position, Url};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(70);
-
-type Connection = SendRequest<Full<Bytes>>;
+const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 /// Posts to one URL.
 pub struct Pool {
     address: String,
-    host: HeaderValue,
-    path: Uri,
-    authorization: Option<HeaderValue>,
+    /// The lines that every request starts with.
+    preamble: String,
     /// Last in, first out, so that no more connections stay busy than are needed.
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<TcpStream>>,
 }
 
 pub struct Sent {
     pub status: u16,
-    pub body: Bytes,
+    pub body: Vec<u8>,
 }
 
 impl Pool {
     pub fn new(base: &Url, path: &[&str], token: Option<&Secret>) -> anyhow::Result<Self> {
         ensure!(base.scheme() == "http", "load is sent over plain HTTP only; give the coordinator's own http:// URL");
-        Ok(Self {
-            address: format!("{}:{}", base.host_str().unwrap_or_default(), base.port().unwrap_or(80)),
-            host: base[Position::BeforeHost..Position::AfterPort].parse()?,
-            path: join(base, path).path().parse()?,
-            authorization: token.map(|token| format!("Bearer {}", token.0).parse()).transpose()?,
-            idle: Mutex::default(),
-        })
+        let (target, host) = (join(base, path), &base[Position::BeforeHost..Position::AfterPort]);
+        let mut preamble =
+            format!("POST {} HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\n", target.path());
+        if let Some(token) = token {
+            check_token(token)?;
+            preamble.extend(["authorization: Bearer ", &token.0, "\r\n"]);
+        }
+        let address = format!("{}:{}", base.host_str().unwrap_or_default(), base.port().unwrap_or(80));
+        Ok(Self { address, preamble, idle: Mutex::default() })
     }
 
-    /// A failure is a few words that many failures can be counted under.
-    pub async fn post(&self, headers: &[(&'static str, &str)], body: Bytes) -> Result<Sent, String> {
-        let answered = timeout(ANSWER_LIMIT, self.exchange(headers, body)).await.map_err(|_| "no answer")?;
+    /// `headers` must be our own text, never a user's. A failure is a few words that many failures can
+    /// be counted under.
+    pub async fn post(&self, headers: &[(&str, &str)], body: &str) -> Result<Sent, String> {
+        let mut request = String::with_capacity(self.preamble.len() + body.len() + 512);
+        request.push_str(&self.preamble);
+        request.extend(headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]));
+        request.extend(["content-length: ", &body.len().to_string(), "\r\n\r\n", body]);
+        let answered = timeout(ANSWER_LIMIT, self.exchange(request.into_bytes())).await.map_err(|_| "no answer")?;
         answered.map_err(|error| error.root_cause().to_string())
     }
 
-    async fn exchange(&self, headers: &[(&'static str, &str)], body: Bytes) -> anyhow::Result<Sent> {
-        let request = Request::post(self.path.clone()).header(HOST, self.host.clone());
-        let request = request.header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let request = self.authorization.iter().fold(request, |request, token| request.header(AUTHORIZATION, token));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let mut connection = self.connection().await?;
-        let response = connection.send_request(request.body(Full::new(body))?).await?;
-        let sent = Sent { status: response.status().as_u16(), body: response.collect().await?.to_bytes() };
-        self.idle.lock().push(connection);
-        Ok(sent)
-    }
-
-    async fn connection(&self) -> anyhow::Result<Connection> {
+    async fn exchange(&self, mut buffer: Vec<u8>) -> anyhow::Result<Sent> {
+        let mut stream = match self.take_idle() {
+            Some(stream) => stream,
+            None => Box::pin(self.connect()).await?,
+        };
+        stream.write_all(&buffer).await?;
+        buffer.clear();
         loop {
-            let Some(mut idle) = self.idle.lock().pop() else { break };
-            if idle.ready().await.is_ok() {
-                return Ok(idle);
+            ensure!(stream.read_buf(&mut buffer).await? > 0, "the connection closed before the answer");
+            ensure!(buffer.len() <= MAX_ANSWER_BYTES, "the answer is too long");
+            if let Some(head) = Head::parse(&buffer)?.filter(|head| buffer.len() - head.bytes >= head.body_bytes) {
+                self.idle.lock().extend(head.stays_open.then_some(stream));
+                buffer.drain(..head.bytes);
+                return Ok(Sent { status: head.status, body: buffer });
             }
         }
+    }
+
+    /// A connection with anything to read has been closed by the server.
+    fn take_idle(&self) -> Option<TcpStream> {
+        let mut idle = self.idle.lock();
+        let is_open =
+            |stream: &TcpStream| stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        std::iter::from_fn(|| idle.pop()).find(is_open)
+    }
+
+    async fn connect(&self) -> std::io::Result<TcpStream> {
         let stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
-        let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(driver);
-        Ok(connection)
+        Ok(stream)
+    }
+}
+
+/// What comes before an answer's body.
+struct Head {
+    status: u16,
+    bytes: usize,
+    body_bytes: usize,
+    stays_open: bool,
+}
+
+impl Head {
+    /// `None` until all of it has arrived.
+    fn parse(received: &[u8]) -> anyhow::Result<Option<Self>> {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut response = httparse::Response::new(&mut headers);
+        let httparse::Status::Complete(bytes) = response.parse(received)? else { return Ok(None) };
+        let header = |name: &str| {
+            let found = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+            found.and_then(|header| str::from_utf8(header.value).ok())
+        };
+        let length = header("content-length").context("the answer has no Content-Length; is a proxy in between?")?;
+        let stays_open = !header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
+        Ok(Some(Self { status: response.code.unwrap_or_default(), bytes, body_bytes: length.parse()?, stays_open }))
     }
 }

@@ -16,14 +16,15 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use txshop_runtime::{backoff, server::raise_open_file_limit};
-use txshop_wire::{Code, Mode, Problem, Status};
+use txshop_wire::{Code, Mode, Problem, Status, json};
 use uuid::Uuid;
 
 pub use connection::{Pool, Sent};
 pub use orders::{Orders, Shape};
 pub use replay::read_orders;
-pub use tally::{Latency, Summary, Tally};
+pub use tally::Summary;
 
+use self::tally::Tally;
 use crate::shop::Shop;
 
 /// Enough to fill a coordinator, and few enough for it to accept.
@@ -50,7 +51,6 @@ pub struct Workload {
     pub stop: CancellationToken,
     /// The share of orders that carry a fault, and the values of `X-Tx-Fault` to pick from.
     pub faults: (f64, Vec<String>),
-    pub headers: Vec<(&'static str, String)>,
     pub keys: Keys,
     pub seed: u64,
 }
@@ -66,9 +66,6 @@ pub enum Keys {
 
 /// What a client was told.
 pub struct Heard {
-    pub index: u64,
-    pub mode: Mode,
-    pub sent_at: DateTime<Utc>,
     pub latency: Duration,
     pub answer: Result<Receipt, String>,
 }
@@ -101,7 +98,6 @@ impl Workload {
             count: None,
             stop: CancellationToken::new(),
             faults: (0.0, Vec::new()),
-            headers: Vec::new(),
             keys: Keys::None,
             seed: 1,
         }
@@ -165,7 +161,12 @@ impl Workload {
         }
         let _all_answered = turns.acquire_many(width as u32).await?;
         let (tally, notes) = results.lock().take().ok_or_else(|| anyhow::anyhow!("the results are gone"))?;
-        Ok((tally.summary(started.elapsed()), notes))
+        // At a fixed rate, the last order's turn lasts until the next would have been due.
+        let scheduled = match self.pace {
+            Pace::Rate(rate) => Duration::from_secs_f64(tally.len() as f64 / rate),
+            Pace::Clients(_) => Duration::ZERO,
+        };
+        Ok((tally.summary(started.elapsed().max(scheduled)), notes))
     }
 }
 
@@ -178,7 +179,7 @@ struct Sender {
 
 impl Sender {
     async fn send(&self, index: u64, due: Instant) -> Heard {
-        let Workload { orders, modes, faults: (share, faults), headers, keys, seed, .. } = &self.workload;
+        let Workload { orders, modes, faults: (share, faults), keys, seed, .. } = &self.workload;
         // What an order is depends on its number alone, and not on who answered when.
         let mut random = fastrand::Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(index));
         let (mode, body) = (modes[index as usize % modes.len()], orders.body(index, &mut random));
@@ -187,12 +188,11 @@ impl Sender {
         let mut all = vec![("x-tx-mode", mode.as_str())];
         all.extend(key.as_deref().map(|key| ("idempotency-key", key)));
         all.extend(fault.map(|fault| ("x-tx-fault", fault.as_str())));
-        all.extend(headers.iter().map(|(name, value)| (*name, value.as_str())));
 
-        let (sent_at, first_pool) = (Utc::now(), random.usize(..self.pools.len()));
+        let first_pool = random.usize(..self.pools.len());
         let mut failures = 0;
         let answer = loop {
-            let sent = self.pools[(first_pool + failures) % self.pools.len()].post(&all, body.clone()).await;
+            let sent = self.pools[(first_pool + failures) % self.pools.len()].post(&all, &body).await;
             let may_help = !sent.as_ref().is_ok_and(|sent| sent.status < 500);
             if !(may_help && *keys == Keys::Insistent && due.elapsed().as_secs() < 120) {
                 break sent.and_then(|sent| read_receipt(&sent));
@@ -200,13 +200,13 @@ impl Sender {
             failures += 1;
             sleep(backoff::after(failures.min(5))).await;
         };
-        Heard { index, mode, sent_at, latency: due.elapsed(), answer }
+        Heard { latency: due.elapsed(), answer }
     }
 }
 
 fn read_receipt(Sent { status, body }: &Sent) -> Result<Receipt, String> {
     if matches!(status, 201 | 202 | 409) {
-        return serde_json::from_slice(body).map_err(|_| format!("{status} with no order"));
+        return json::parse(body).map_err(|_| format!("{status} with no order"));
     }
     Err(serde_json::from_slice::<Problem>(body)
         .map_or_else(|_| status.to_string(), |problem| format!("{status} {}", problem.code)))

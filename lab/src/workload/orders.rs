@@ -4,7 +4,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, anyhow};
-use bytes::Bytes;
 use txshop_wire::{
     Amount, Item, Name, NewOrder,
     catalog::{NewAccount, NewProduct},
@@ -95,19 +94,22 @@ impl Orders {
     }
 
     /// Our own names need no escaping.
-    pub fn body(&self, index: u64, random: &mut fastrand::Rng) -> Bytes {
+    pub fn body(&self, index: u64, random: &mut fastrand::Rng) -> String {
         let is_declined = random.f64() < self.shape.declined;
-        let generated;
-        let (customer, items) = match self.replayed.get(index as usize % self.replayed.len().max(1)) {
-            Some((customer, items)) => (*customer, items),
-            None => {
-                let line = |_| format!(r#"{{"sku":"{}","quantity":1}}"#, self.skus[random.usize(..self.skus.len())]);
-                generated = format!("[{}]", (0..self.shape.lines).map(line).collect::<Vec<_>>().join(","));
-                (random.usize(..self.customers.len()), &generated)
-            }
-        };
+        let replayed = self.replayed.get(index as usize % self.replayed.len().max(1));
+        let customer = replayed.map_or_else(|| random.usize(..self.customers.len()), |(customer, _)| *customer);
         let customer = if is_declined { &self.penniless } else { &self.customers[customer] };
-        format!(r#"{{"customer":"{customer}","items":{items}}}"#).into()
+        let mut body = String::with_capacity(128);
+        body.extend([r#"{"customer":""#, customer, r#"","items":"#]);
+        if let Some((_, items)) = replayed {
+            body.extend([items, "}"]);
+            return body;
+        }
+        for line in 0..self.shape.lines {
+            let sku = &self.skus[random.usize(..self.skus.len())];
+            body.extend([if line == 0 { "[" } else { "," }, r#"{"sku":""#, sku, r#"","quantity":1}"#]);
+        }
+        body + "]}"
     }
 }
 

@@ -72,6 +72,10 @@ impl Tally {
         self.latencies[kind].saturating_record(heard.latency.as_micros() as u64);
     }
 
+    pub fn len(&self) -> u64 {
+        self.latencies.iter().map(Histogram::len).sum()
+    }
+
     pub fn summary(self, elapsed: Duration) -> Summary {
         let seconds = elapsed.as_secs_f64();
         let [committed, aborted, pending, failed] = self.latencies.map(|histogram| {
