@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 use txshop_coordinator::CoordinatorOptions;
-use txshop_lab::{audit, bench, chaos, compare, demo, launcher, load, own_shop::interruptible, probe, verify};
+use txshop_lab::{audit, bench, chaos, compare, demo, interrupt, launcher, load, probe, verify};
 use txshop_participant::Service;
 use txshop_runtime::{
     options::RoleOptions,
@@ -88,12 +88,12 @@ fn run(command: Command) -> anyhow::Result<bool> {
             let _telemetry = telemetry::init(serve.role, &serve.logs)?;
             runtime.block_on(serve.run()).map(|()| true)
         }
-        Command::Load(options) => runtime.block_on(interruptible(true, load::run(options))),
-        Command::Compare(options) => runtime.block_on(interruptible(false, compare::run(options))),
-        Command::Demo(options) => runtime.block_on(interruptible(false, demo::run(options))),
-        Command::Chaos(options) => runtime.block_on(interruptible(true, chaos::run(options))),
+        Command::Load(options) => runtime.block_on(interrupt::gently(async |stop| load::run(options, stop).await)),
+        Command::Compare(options) => runtime.block_on(interrupt::at_once(compare::run(options))),
+        Command::Demo(options) => runtime.block_on(interrupt::at_once(demo::run(options))),
+        Command::Chaos(options) => runtime.block_on(interrupt::gently(async |stop| chaos::run(options, stop).await)),
         Command::Verify(options) => runtime.block_on(verify::run(options)),
-        Command::Bench(options) => runtime.block_on(interruptible(false, bench::run(options))),
+        Command::Bench(options) => runtime.block_on(interrupt::at_once(bench::run(options))),
         Command::Audit(options) => runtime.block_on(audit::run(options)),
         Command::Probe(options) => runtime.block_on(probe::run(options)),
     };

@@ -1,8 +1,8 @@
 // The same order and the same fault through every mode, each on fresh stock and money.
 
 import { freshKey, insist, named, poll, request, sleep } from "./api.js";
-import { cents, chip, duration, field, h, options, redraw, statusChip } from "./dom.js";
-import { headersFor, MODES, place } from "./placing.js";
+import { cents, chip, duration, field, h, oneAtATime, options, redraw, statusChip } from "./dom.js";
+import { headersFor, MODES, place, QUIET_POLLS } from "./placing.js";
 import { age, axis, clock, lanes, spans } from "./timeline.js";
 
 const PRICE_CENTS = 1200;
@@ -26,20 +26,17 @@ export function compareView({ shop, signal }) {
 
   let runs = [];
   const button = h("button.primary", { type: "submit" }, "Run it in every mode");
-  const submit = async (event) => {
-    event.preventDefault();
-    if (button.ariaDisabled) return;
-    [button.ariaDisabled, error.textContent] = ["true", ""];
+  const submit = oneAtATime(async () => {
+    error.textContent = "";
     runs = shop.modes
       .filter((mode) => scenario().modes.includes(mode))
       .map((mode) => ({ mode, name: `${mode}-${freshKey()}` }));
     await start(runs, scenario(), signal).catch((refusal) => {
       error.textContent = refusal.message;
     });
-    button.ariaDisabled = null;
-  };
+  });
   poll(signal, 200, async () => {
-    const lively = runs.filter((run) => run.id && (run.quietPolls ?? 0) < 12);
+    const lively = runs.filter((run) => run.id && (run.quietPolls ?? 0) < QUIET_POLLS);
     await (lively.length > 0 ? Promise.all(lively.map(refresh)) : request("/healthz"));
     const shown = runs
       .filter((run) => run.order)
@@ -95,7 +92,8 @@ function draw(runs, shop) {
   const time = clock(runs.flatMap((run) => run.events));
   const rows = runs.map(({ order, product, account, events }) => {
     const expected = order.status === "committed" ? 1 : 0;
-    const addsUp = product.sold === expected && account.spent_cents === expected * PRICE_CENTS;
+    const isFree = product.frozen === 0 && account.frozen_cents === 0;
+    const addsUp = isFree && product.sold === expected && account.spent_cents === expected * PRICE_CENTS;
     const took = order.settled_at && ` in ${duration(Date.parse(order.settled_at) - Date.parse(order.accepted_at))}`;
     return h(
       "section.run",

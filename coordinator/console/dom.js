@@ -15,6 +15,17 @@ export function h(selector, ...rest) {
   return node;
 }
 
+/** A form's submit listener. Each submission is a new order or deposit, so a second click must wait for the first. */
+export const oneAtATime = (work) => async (event) => {
+  event.preventDefault();
+  const button = event.target.querySelector('[type="submit"]');
+  if (button.ariaDisabled) return;
+  button.ariaDisabled = "true";
+  await work().finally(() => {
+    button.ariaDisabled = null;
+  });
+};
+
 const shown = new WeakMap();
 
 /** Redraws `area` only if `data` or the window's width has changed, and leaves the keyboard's focus where it was. */

@@ -2,9 +2,10 @@ import { poll, Refusal, request } from "./api.js";
 import { h, redraw } from "./dom.js";
 
 const PAGE_SIZE = 10;
+const PAUSE_MS = 4000;
 
 /** A paged list that keeps itself fresh. `filters` gives its query, and `restart` goes back to page one. */
-export function pager({ path, filters, draw, signal, pauseMs = 4000 }) {
+export function pager({ path, filters, draw, signal }) {
   const [area, error] = [h("div"), h("p.error", { role: "alert" })];
   let cursors = [""];
   const refresh = async () => {
@@ -34,6 +35,6 @@ export function pager({ path, filters, draw, signal, pauseMs = 4000 }) {
       h("span.muted.small", `Page ${cursors.length}`),
       h("button", { disabled: !next, "data-key": "next", click: () => turnTo([...cursors, next]) }, "Next →"),
     );
-  poll(signal, pauseMs, refresh, complain);
+  poll(signal, PAUSE_MS, refresh, complain);
   return { element: h("div", area, error), restart: () => turnTo([""]), refresh: () => turnTo(cursors) };
 }

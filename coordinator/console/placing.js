@@ -11,6 +11,9 @@ export const MODES = {
   none: ["None", "Naive calls, with no protection"],
 };
 
+/** How much longer an order is watched after its end, since a late call can still reach its timeline. */
+export const QUIET_POLLS = 12;
+
 /** A scenario that is about its deadline would tell another story if it were slowed down. */
 export const canSlowDown = (scenario) => scenario.timeout_ms == null;
 

@@ -1,8 +1,8 @@
 // Products, accounts and the audit.
 
 import { freshKey, insist, named, poll, request } from "./api.js";
-import { cents, chip, count, field, h, redraw, table } from "./dom.js";
-import { accountRow, productRow } from "./order.js";
+import { cents, chip, count, field, h, oneAtATime, redraw, table } from "./dom.js";
+import { accountRow, productRow } from "./holdings.js";
 import { pager } from "./pager.js";
 
 const QUICK_AUDIT = 200;
@@ -49,8 +49,7 @@ function ledger(kind, signal) {
   const name = h("input", { value: kind.example, required: true });
   const amount = h("input", { value: 100, inputmode: "numeric", pattern: "0|[1-9][0-9]*", required: true });
   const note = h("p.small", { role: "status" });
-  const submit = async (event) => {
-    event.preventDefault();
+  const submit = oneAtATime(async () => {
     // As text, since a JavaScript number would round a large amount.
     const init = {
       method: "POST",
@@ -63,7 +62,7 @@ function ledger(kind, signal) {
       (error) => error.message,
     );
     list.refresh();
-  };
+  });
   return h(
     "section.card",
     h(".heading", h("h2", kind.title), search),

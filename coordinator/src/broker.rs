@@ -28,15 +28,10 @@ const STORE: &str = "
     INSERT INTO half_messages (id, producer, destinations, tx_ids, alone, calls) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT DO NOTHING";
 
+/// Takes the half message `$2` away, and gives its messages if `$3` says that they were committed.
 const RESOLVE: &str = "
-    WITH resolved AS (
-        DELETE FROM half_messages WHERE id = $1 RETURNING destinations, tx_ids, alone, calls
-    )
-    INSERT INTO messages (destination, tx_id, alone, call, due_at)
-    SELECT destination, tx_id, alone, call, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $3) END
-    FROM (SELECT unnest(destinations), unnest(tx_ids), unnest(alone), unnest(calls) FROM resolved WHERE $2)
-        AS new (destination, tx_id, alone, call)
-    RETURNING id, destination, alone, call";
+    resolved AS (DELETE FROM half_messages WHERE id = $2 RETURNING destinations, tx_ids, alone, calls),
+    new AS (SELECT unnest(destinations), unnest(tx_ids), unnest(alone), unnest(calls) FROM resolved WHERE $3)";
 
 const CLAIM_SILENT: &str = "
     UPDATE half_messages SET check_at = now() + interval '1 second', checks = checks + 1
@@ -76,7 +71,7 @@ impl Broker {
     }
 
     pub async fn resolve(&self, verdict: Verdict) -> Result<(), Problem> {
-        let resolve = sqlx::query_as(RESOLVE).bind(verdict.id).bind(verdict.committed).bind(self.queue.head_start_s());
+        let resolve = self.queue.insert_from(RESOLVE).bind(verdict.id).bind(verdict.committed);
         self.queue.committed(with_connection!(self.connections, |connection| resolve.fetch_all(connection)).await?);
         Ok(())
     }

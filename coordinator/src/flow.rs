@@ -88,7 +88,7 @@ impl Definition {
                 (Err(_), Some(url)) => {
                     ensure!(matches!(url.scheme(), "http" | "https"), "the url of {name} must be http or https");
                     ensure!(url.password().is_none(), "the url of {name} is stored, so use token_env for its secret");
-                    let is_coordinated = |mode: &Mode| matches!(mode, Mode::Tcc | Mode::Saga | Mode::Xa);
+                    let is_coordinated = |mode: &Mode| Mode::COORDINATED.contains(mode);
                     ensure!(modes.iter().flatten().all(is_coordinated), "{name} can join only tcc, saga and xa");
                 }
             }

@@ -25,6 +25,9 @@ pub async fn purge_forever(pool: &PgPool, keep: Duration) {
     let rest = keep.clamp(Duration::from_millis(200), Duration::from_secs(30));
     loop {
         let purge = sqlx::query(PURGE).bind(keep.min(century).as_secs_f64()).bind(STEP).execute(pool).await;
+        if let Err(error) = &purge {
+            tracing::warn!("cannot purge old timelines: {error}");
+        }
         let has_more = purge.is_ok_and(|purged| purged.rows_affected() == STEP as u64);
         tokio::time::sleep(if has_more { Duration::from_millis(10) } else { rest }).await;
     }

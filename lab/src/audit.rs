@@ -4,9 +4,10 @@ use clap::Args;
 use txshop_wire::audit::{Audit, Finding};
 
 use crate::{
+    arguments::{Address, Common},
     output::{self, figure},
     say,
-    shop::{Address, Common, Shop},
+    shop::Shop,
 };
 
 const FINDINGS_SHOWN: usize = 10;
@@ -21,7 +22,7 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<bool> {
     let audit = Shop::new(vec![options.address.url], options.common.token)?.audit(None).await?;
-    if options.common.json {
+    if options.common.format.json {
         output::json(&audit)?
     } else {
         print(&audit)
@@ -33,6 +34,12 @@ pub fn print(audit: &Audit) {
     let verdict = if audit.ok { "ok".into() } else { format!("FAILED with {} violations", audit.violation_count) };
     say!("audit: {verdict}; {} orders checked, {} settling", figure(audit.orders_checked as f64), audit.settling);
     print_findings(&audit.violations);
+    if audit.unknown_to_log > 0 {
+        say!(
+            "{} applied records belong to no order in the log: direct calls to a service, or orders that the log has lost",
+            figure(audit.unknown_to_log as f64)
+        );
+    }
     if audit.unprotected_count > 0 {
         say!("mode none has damaged {} orders:", figure(audit.unprotected_count as f64));
         print_findings(&audit.unprotected);

@@ -1,10 +1,12 @@
 //! The launcher, and the tools that use a shop through its public API.
 
+mod arguments;
 pub mod audit;
 pub mod bench;
 pub mod chaos;
 pub mod compare;
 pub mod demo;
+pub mod interrupt;
 pub mod launcher;
 pub mod load;
 mod machine;

@@ -3,17 +3,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser, value_parser};
-use indicatif::ProgressBar;
 use serde::Serialize;
-use txshop_runtime::server::stop_signal;
-use txshop_wire::{Mode, audit::Audit, scenario::FLAKY};
+use tokio_util::sync::CancellationToken;
+use txshop_wire::{Mode, audit::Audit};
 
 use crate::{
-    audit,
-    output::{self, figure},
-    say,
-    shop::{Address, Common, Shop},
-    workload::{Heard, Keys, Orders, Pace, Shape, Summary, Workload, read_orders},
+    arguments::{Address, Common, duration, share},
+    audit, output,
+    shop::Shop,
+    workload::{Keys, Orders, Pace, Progress, Shape, Summary, Workload, flaky_faults, read_orders},
 };
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
@@ -76,24 +74,8 @@ struct Report {
     audit: Audit,
 }
 
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
-    parsed.ok().filter(|duration| !duration.is_zero()).ok_or_else(|| "write a time such as 30s or 10m".into())
-}
-
-fn share(text: &str) -> Result<f64, String> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    let share = number.parse::<f64>().ok().map(|number| number / whole).filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or_else(|| "write a share from 0 to 1, or from 0% to 100%".into())
-}
-
-pub fn flaky_faults(share: f64) -> (f64, Vec<String>) {
-    (share, FLAKY.iter().map(|scenario| scenario.fault.to_owned()).collect())
-}
-
 /// Fails if a request did, if orders never finished or only timed out, or if the audit found a violation.
-pub async fn run(options: Options) -> anyhow::Result<bool> {
+pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<bool> {
     let replay = options.replay.as_deref().map(read_orders).transpose()?;
     let shop = Shop::new(vec![options.address.url], options.common.token)?;
     shop.require(&options.mode, options.flaky > 0.0).await?;
@@ -111,23 +93,23 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     let workload = Workload {
         duration: options.duration.or(count.is_none().then_some(DEFAULT_DURATION)),
         count,
+        stop,
         faults: flaky_faults(options.flaky),
         keys: if options.keys { Keys::Fresh } else { Keys::None },
         seed: options.seed,
         ..Workload::new(&Orders::create(&shop, shape).await?, &options.mode, pace)
     };
-    stop_on_ctrl_c(&workload)?;
 
     let (summary, progress) = workload.watch(&shop, Progress::new(&workload), Progress::advance).await?;
     progress.bar.set_message("auditing");
     let drained = shop.drained(SETTLE_LIMIT).await;
     let audit = shop.audit_at_rest(None, Duration::from_secs(3)).await;
     progress.bar.finish_and_clear();
-    if !options.common.json {
-        print(&summary);
+    if !options.common.format.json {
+        summary.print();
     }
     let report = Report { summary, audit: audit? };
-    if options.common.json {
+    if options.common.format.json {
         output::json(&report)?
     } else {
         audit::print(&report.audit)
@@ -135,50 +117,4 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     let Summary { committed, pending, failed, reasons, .. } = &report.summary;
     let only_timed_out = committed.count == 0 && reasons.contains_key("timed_out");
     Ok(report.audit.ok && failed.count == 0 && !only_timed_out && (drained || pending.count == 0))
-}
-
-/// Ctrl-C ends the load, and the tool still reports.
-pub fn stop_on_ctrl_c(workload: &Workload) -> std::io::Result<()> {
-    let (interrupted, stop) = (stop_signal()?, workload.stop.clone());
-    tokio::spawn(async move {
-        interrupted.await;
-        stop.cancel();
-    });
-    Ok(())
-}
-
-pub struct Progress {
-    pub bar: ProgressBar,
-    /// Whether the bar counts milliseconds, or else orders.
-    is_timed: bool,
-    answers: u64,
-}
-
-impl Progress {
-    pub fn new(workload: &Workload) -> Self {
-        let steps = workload.duration.map(|duration| duration.as_millis() as u64).or(workload.count);
-        Self { bar: output::progress(steps.unwrap_or_default()), is_timed: workload.duration.is_some(), answers: 0 }
-    }
-
-    pub fn advance(&mut self, _: &Heard) {
-        self.answers += 1;
-        if self.answers < 1_000 || self.answers.is_multiple_of(250) {
-            self.bar.set_position(if self.is_timed { self.bar.elapsed().as_millis() as u64 } else { self.answers });
-            self.bar.set_message(format!("{} answers", figure(self.answers as f64)));
-        }
-    }
-}
-
-pub fn print(summary: &Summary) {
-    let Summary { committed, aborted, pending, failed, .. } = summary;
-    let kinds = [("committed", committed), ("aborted", aborted), ("pending", pending), ("failed", failed)];
-    let rows = kinds.map(|(name, kind)| {
-        let timings = [kind.per_second, kind.p50_ms, kind.p99_ms, kind.max_ms]
-            .map(|value| if kind.count > 0 { figure(value) } else { "-".into() });
-        [name.to_owned(), figure(kind.count as f64)].into_iter().chain(timings).collect()
-    });
-    let title = format!("in {:.1} s", summary.seconds);
-    say!("{}", output::table(&[&title, "orders", "a second", "p50 ms", "p99 ms", "max ms"], rows));
-    summary.reasons.iter().for_each(|(reason, count)| say!("aborted: {count} × {reason}"));
-    summary.failures.iter().for_each(|(failure, count)| say!("failed: {count} × {failure}"));
 }

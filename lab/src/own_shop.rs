@@ -17,7 +17,7 @@ use nix::{
 };
 use sqlx::{PgPool, postgres::PgPoolOptions};
 use tempfile::TempDir;
-use txshop_runtime::{options::Secret, server::stop_signal};
+use txshop_runtime::options::Secret;
 
 use crate::{
     launcher::{Part, RunFile},
@@ -43,21 +43,6 @@ impl Drop for Launcher {
             let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGCONT);
             let _ = self.0.wait();
         }
-    }
-}
-
-/// Lets Ctrl-C drop `work`, and so clean up the shops that it has started. Work that winds down by
-/// itself at the first Ctrl-C is dropped only at the second.
-pub async fn interruptible(winds_down: bool, work: impl Future<Output = anyhow::Result<bool>>) -> anyhow::Result<bool> {
-    let interrupted = async {
-        for _ in 0..=u8::from(winds_down) {
-            stop_signal()?.await;
-        }
-        bail!("interrupted")
-    };
-    tokio::select! {
-        passed = work => passed,
-        stopped = interrupted => stopped,
     }
 }
 

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use clap::{Args, builder::BoolishValueParser};
 use reqwest::{Client, Method, RequestBuilder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use txshop_runtime::{
     guard::check_token,
     link::{client_for, join},
-    options::{Secret, http_url},
+    options::Secret,
 };
 use txshop_wire::{
     Mode, Order, Page, Problem,
@@ -19,35 +18,8 @@ use txshop_wire::{
 use url::Url;
 use uuid::Uuid;
 
-pub const DEFAULT_URL: &str = "http://127.0.0.1:8080";
 /// With the longest names, this many still fit in a request.
 const ROWS_PER_REQUEST: usize = 2_000;
-
-/// The options of every lab tool.
-#[derive(Args, Clone, Debug)]
-pub struct Common {
-    /// The shop's bearer token, if it has one
-    #[arg(long, env = "TXSHOP_TOKEN", hide_env_values = true)]
-    pub token: Option<Secret>,
-    /// Print the result as JSON
-    #[arg(long, env = "TXSHOP_JSON", value_parser = BoolishValueParser::new())]
-    pub json: bool,
-}
-
-#[derive(Args, Clone, Debug)]
-pub struct Address {
-    /// The shop's coordinator
-    #[arg(long, env = "TXSHOP_URL", default_value = DEFAULT_URL, value_parser = http_url)]
-    pub url: Url,
-}
-
-/// For the tools that can also start a shop of their own.
-#[derive(Args, Clone, Debug)]
-pub struct OptionalAddress {
-    /// Use this running shop, instead of starting a throwaway one
-    #[arg(long, env = "TXSHOP_URL", value_parser = http_url)]
-    pub url: Option<Url>,
-}
 
 #[derive(Clone)]
 pub struct Shop {

@@ -9,12 +9,12 @@ use crate::output::figure;
 pub struct Spread(pub Vec<f64>);
 
 impl Spread {
-    /// 0 if there are no values.
+    /// Not a number if there are no values.
     pub fn quantile(&self, share: f64) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
         let place = sorted.len().saturating_sub(1) as f64 * share;
-        let at = |index: f64| sorted.get(index as usize).copied().unwrap_or_default();
+        let at = |index: f64| sorted.get(index as usize).copied().unwrap_or(f64::NAN);
         at(place.floor()).midpoint(at(place.ceil()))
     }
 

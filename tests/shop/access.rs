@@ -67,6 +67,13 @@ async fn clients_and_services_have_different_tokens_and_neither_is_logged() {
     for target in ["/", "/console/style.css", "/docs", "/healthz", "stock/readyz"] {
         assert_eq!(shop.get(target).await.status, 200, "{target}");
     }
+    let stranger = shop.replica("coordinator", &[]).await;
+    let relayed = shop.get(&format!("{}/products/book", stranger.url)).await;
+    assert!(
+        relayed.status == 503 && relayed.json["detail"].as_str().unwrap().contains("--service-token"),
+        "{relayed:?}"
+    );
+    drop(stranger);
     let mut load = txshop(&["load", "--url", &shop.url("coordinator"), "--mode=tcc,saga,xa,outbox,mq", "--orders=20"]);
     load.env("TXSHOP_TOKEN", "client-secret");
     assert!(run(load).await.0);

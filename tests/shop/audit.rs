@@ -15,6 +15,7 @@ async fn the_audit_catches_each_kind_of_planted_damage() {
             format!("UPDATE accounts SET supplied_cents = supplied_cents + {by}, spent_cents = spent_cents + {by}")
         };
         let moved = "00000000-0000-0000-0000-000000000009";
+        let branch = format!("'txshop:txshop_stock:stock:{good}:0:'");
         let plants = [
             (
                 "order",
@@ -37,6 +38,19 @@ async fn the_audit_catches_each_kind_of_planted_damage() {
                 "wrong_items",
             ),
             ("payment", ledger(&good, "total_cents = 1"), ledger(&good, "total_cents = 100"), "wrong_amount"),
+            ("order", ledger(&good, "times = 0"), ledger(&good, "times = 1"), "not_applied"),
+            (
+                "order",
+                format!("ALTER TABLE ledger DROP CONSTRAINT at_most_once; {}", ledger(&good, "times = 2")),
+                ledger(&good, "times = 1"),
+                "applied_twice",
+            ),
+            (
+                "stock",
+                format!("BEGIN; PREPARE TRANSACTION {branch}"),
+                format!("ROLLBACK PREPARED {branch}"),
+                "left_prepared",
+            ),
             ("stock", move_stock(1), move_stock(-1), "imbalance"),
             ("payment", mint(1), mint(-1), "imbalance"),
         ];
@@ -63,6 +77,17 @@ async fn unfinished_work_is_settling_and_no_violation() {
         assert_eq!((&audit["ok"], &audit["settling"]), (&json!(true), &json!(2)));
         shop.post("stock/tcc/cancel", &[], &goods.call(tx_id)).await;
         gate.open().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn records_of_an_order_that_the_log_has_lost_are_counted() {
+    with_shop(&[], async |shop| {
+        let id = shop.order("saga", &[], &shop.goods(9, 900).await.basket()).await.id();
+        assert_eq!(shop.get("/audit").await.json["unknown_to_log"], 0);
+        shop.sql("coordinator", &format!("DELETE FROM orders WHERE id = '{id}'")).await;
+        assert_eq!(shop.get("/audit").await.json["unknown_to_log"], 3);
     })
     .await;
 }

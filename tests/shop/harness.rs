@@ -221,12 +221,11 @@ impl Shop {
             self.get(&format!("payment/accounts/{}", goods.name)).await,
         );
         let figure = |reply: &Reply, field: &str| reply.json[field].as_i64().unwrap_or_else(|| panic!("{reply:?}"));
-        [
-            figure(&product, "frozen"),
-            figure(&product, "sold"),
-            figure(&account, "frozen_cents") / PRICE,
-            figure(&account, "spent_cents") / PRICE,
-        ]
+        let prices = |field: &str| {
+            assert_eq!(figure(&account, field) % PRICE, 0, "{account:?}");
+            figure(&account, field) / PRICE
+        };
+        [figure(&product, "frozen"), figure(&product, "sold"), prices("frozen_cents"), prices("spent_cents")]
     }
 
     /// The order at `target`, once it is as `condition` wants it.

@@ -158,6 +158,39 @@ async fn names_are_just_text_and_supplies_happen_once() {
 }
 
 #[tokio::test]
+async fn a_deposit_whose_answer_is_lost_says_that_it_may_have_happened() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(0, 0).await;
+        let (target, five) = (format!("/accounts/{}/deposit", goods.name), json!({"amount_cents": 5}));
+        let gate = shop.gate_payment(&goods).await;
+        let (reply, ()) = tokio::join!(shop.post(&target, &[], &five), async {
+            shop.until_blocked("payment", "UPDATE accounts").await;
+            shop.signal("payment", nix::sys::signal::Signal::SIGKILL).unwrap();
+        });
+        assert_eq!(reply.brief(), "503 outcome_unknown");
+        gate.open().await;
+        shop.until_ready("payment").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_creation_that_loses_a_race_names_the_row() {
+    with_shop(&[], async |shop| {
+        let rival = shop
+            .gate("stock", "INSERT INTO products (sku, price_cents, supplied, available) VALUES ('new', 1, 0, 0)")
+            .await;
+        let product = json!({"sku": "new", "price_cents": 1, "quantity": 1});
+        let (reply, ()) = tokio::join!(shop.post("/products", &[], &product), async {
+            shop.until_blocked("stock", "INSERT INTO products").await;
+            rival.open().await;
+        });
+        assert_eq!((reply.status, &reply.json["detail"]), (409, &json!("product new already exists")));
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_largest_basket_goes_through_every_mode() {
     with_shop(&[], async |shop| {
         let skus: Vec<String> = (0..2_000).map(|line| format!("{line:\"<200}")).collect();

@@ -124,3 +124,30 @@ async fn compare_measures_the_damage_of_mode_none_and_keeps_the_token_to_itself(
         assert!(text.contains("damaged") && !text.contains("hush"));
     }
 }
+
+#[tokio::test]
+async fn the_tools_refuse_what_they_cannot_do_safely() {
+    // As a launcher that was killed leaves it.
+    let stale = tempfile::tempdir().unwrap();
+    fs::write(stale.path().join("lock"), "").unwrap();
+    fs::write(stale.path().join("run.json"), "{}").unwrap();
+    let cases: [(&[&str], &str); 4] = [
+        (&["chaos", "--data-dir", stale.path().to_str().unwrap()], "no shop is running in"),
+        (&["chaos", "--duration=18446744073709551615"], "a year at most"),
+        (&["chaos", "--duration=1h", "--clients=6000"], "clients can be run here"),
+        (&["compare", "--url=http://me:secret@127.0.0.1:1"], "takes no login in its URL"),
+    ];
+    for (arguments, cause) in cases {
+        let (ok, _, errors) = run(txshop(arguments)).await;
+        assert!(!ok && errors.contains(cause), "{errors}");
+    }
+}
+
+#[tokio::test]
+async fn a_fixed_rate_is_not_overstated() {
+    with_shop(&[], async |shop| {
+        let slow = report(&["load", "--url", &shop.url("coordinator"), "--rate=1", "--orders=1"]).await;
+        assert!(slow["committed"]["per_second"].as_f64().is_some_and(|rate| rate > 0.0 && rate <= 1.0), "{slow}");
+    })
+    .await;
+}

@@ -38,11 +38,32 @@ pub async fn verify_example(name: &str, url: &str, as_saga: bool) -> Vec<Value> 
 async fn our_three_services_pass() {
     with_shop(&[], async |shop| {
         for service in ["stock", "order", "payment"] {
-            for (as_saga, count) in [(false, 16), (true, 9)] {
+            for (as_saga, count) in [(false, 17), (true, 9)] {
                 let checks = verify_example(&format!("{service}-tcc"), &shop.url(service), as_saga).await;
                 assert_eq!(checks.iter().filter(|check| check["result"] == "passed").count(), count, "{checks:?}");
             }
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_probe_that_cannot_see_is_not_taken_for_a_pass() {
+    with_shop(&[], async |shop| {
+        let (file, url) = (shop.dir().join("verify.toml"), shop.url("payment"));
+        let verify = async |fields: &str| {
+            let text = format!(
+                r#"body = '{{"tx_id": "{{{{tx_id}}}}", "customer": "alice", "total_cents": 1}}'
+                urls = {{ try = "{url}/tcc/try", confirm = "{url}/tcc/confirm", cancel = "{url}/tcc/cancel" }}
+                probe = {{ url = "{url}/accounts/alice", fields = [{fields}] }}"#
+            );
+            fs::write(&file, text).unwrap();
+            run(txshop(&["verify", file.to_str().unwrap()])).await
+        };
+        let (ok, _, errors) = verify(r#""/balance_cents", "/frozen_cent""#).await;
+        assert!(!ok && errors.contains(r#"never answered with the field "/frozen_cent""#), "{errors}");
+        let (ok, output, _) = verify(r#""/balance_cents""#).await;
+        assert!(ok && output.contains("skipped  confirm-takes-effect"), "{output}");
     })
     .await;
 }

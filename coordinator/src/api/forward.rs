@@ -6,11 +6,11 @@ use axum::{
     Router,
     body::Bytes,
     extract::{RawQuery, State},
-    http::{HeaderMap, Method, header},
+    http::{HeaderMap, Method, StatusCode, header},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use txshop_runtime::extract::Path;
+use txshop_runtime::extract::{IDEMPOTENT_REPLAYED, Path};
 use txshop_wire::{Code, Name, Problem, Role};
 
 use super::Shared;
@@ -52,6 +52,7 @@ async fn forward(
         return Err(Code::NotFound.because(format!("nothing is called \"{dots}\"")));
     }
     let query: Vec<_> = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes()).collect();
+    let writes = method == Method::POST;
     let sent = coordinator.flows.service(owner).send(method, path, |request| {
         let keys = headers.get_all("idempotency-key").iter();
         keys.fold(request, |request, key| request.header("idempotency-key", key))
@@ -59,9 +60,15 @@ async fn forward(
             .body(body)
             .timeout(TIMEOUT)
     });
-    let (status, answered, body) = sent.await?;
+    let (status, answered, body) =
+        sent.await.map_err(|problem| if writes { problem.after_trying("the request") } else { problem })?;
+    if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+        // It is this process that was turned away, and not its client.
+        return Err(Code::Unavailable
+            .because(format!("{owner} refuses the coordinator; check its --service-token and --allowed-hosts")));
+    }
     let mut response = (status, body).into_response();
-    for name in [header::CONTENT_TYPE, header::RETRY_AFTER, header::HeaderName::from_static("idempotent-replayed")] {
+    for name in [header::CONTENT_TYPE, header::RETRY_AFTER, IDEMPOTENT_REPLAYED] {
         if let Some(value) = answered.get(&name) {
             response.headers_mut().insert(name, value.clone());
         }

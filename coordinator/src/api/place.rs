@@ -13,7 +13,7 @@ use axum::{
 use tokio::{sync::oneshot, time::sleep};
 use txshop_runtime::{
     backoff,
-    extract::{Whole, header, idempotency_key, list_header},
+    extract::{IDEMPOTENT_REPLAYED, Whole, header, idempotency_key, list_header},
     status::Problems,
 };
 use txshop_wire::{Code, Mode, Name, NewOrder, Order, Problem, Status, digest, fault::Faults, fingerprint, json};
@@ -111,7 +111,7 @@ async fn replay(coordinator: &Coordinator, key: Key, patience: Duration) -> Resu
         }
     };
     wait_at_most(coordinator, patience, settled).await;
-    Ok(([("idempotent-replayed", "true")], respond(&order)).into_response())
+    Ok(([(IDEMPOTENT_REPLAYED, "true")], respond(&order)).into_response())
 }
 
 async fn wait_at_most(coordinator: &Coordinator, patience: Duration, settled: impl Future) {

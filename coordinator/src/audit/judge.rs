@@ -32,7 +32,8 @@ pub fn violation(order: &Logged, entries: Entries, prepared: [bool; 3]) -> Optio
             return fault("not_applied", &format!("has recorded {state}"));
         };
         match () {
-            () if *times != 1 => fault("applied_twice", &format!("applied it {times} times")),
+            () if *times < 1 => fault("not_applied", "has recorded no effect"),
+            () if *times > 1 => fault("applied_twice", &format!("applied it {times} times")),
             () if recorded_cents != total_cents => fault("wrong_amount", "has recorded another amount"),
             () if service != Role::Payment && *recorded_items != Some(*items_hash) => {
                 fault("wrong_items", "has recorded other items")

@@ -34,6 +34,7 @@ struct Evidence {
     prepared: HashSet<Uuid>,
     /// Open branches that belong to no order of the page.
     strays: u64,
+    unknown_to_log: u64,
 }
 
 /// With `last`, only that many of the newest orders are checked.
@@ -68,9 +69,11 @@ async fn check_orders(coordinator: &Coordinator, last: Option<u16>) -> Result<Au
     let mut orders = read_log(coordinator, after).await?;
     loop {
         let through = orders.last().filter(|_| orders.len() == usize::from(PAGE)).map_or(Uuid::max(), |order| order.0);
-        let services = coordinator.flows.services.iter().map(|link| gather(&link.peer, &orders, after, through));
+        let services =
+            coordinator.flows.services.iter().map(|link| gather(coordinator, &link.peer, &orders, after, through));
         let (evidence, next) = tokio::try_join!(try_join_all(services), read_log(coordinator, through))?;
         audit.settling += evidence.iter().map(|service| service.strays).sum::<u64>();
+        audit.unknown_to_log += evidence.iter().map(|service| service.unknown_to_log).sum::<u64>();
         for (index, order) in orders.iter().enumerate() {
             judge_order(&mut audit, order, index, &evidence);
         }
@@ -88,20 +91,30 @@ async fn read_log(coordinator: &Coordinator, after: Uuid) -> Result<Vec<Logged>,
     Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(after).fetch_all(&coordinator.database.pool).await?)
 }
 
-async fn gather(service: &Peer, orders: &[Logged], after: Uuid, through: Uuid) -> Result<Evidence, Problem> {
-    let mut evidence = Evidence { entries: vec![None; orders.len()], prepared: HashSet::new(), strays: 0 };
+async fn gather(
+    coordinator: &Coordinator,
+    service: &Peer,
+    orders: &[Logged],
+    after: Uuid,
+    through: Uuid,
+) -> Result<Evidence, Problem> {
+    let mut evidence =
+        Evidence { entries: vec![None; orders.len()], prepared: HashSet::new(), strays: 0, unknown_to_log: 0 };
     let position = |tx_id: &Uuid| orders.binary_search_by_key(tx_id, |order| order.0);
     let mut range = LedgerRange { after, through, limit: 2 * PAGE };
     loop {
         let page: LedgerPage = service.post("ledger", &range, PAGE_TIMEOUT).await?;
         let next = page.entries.last().filter(|_| page.entries.len() == usize::from(range.limit)).map(|entry| entry.0);
         evidence.prepared.extend(page.prepared);
+        let mut unexpected = Vec::new();
         for entry in page.entries {
             match position(&entry.0) {
                 Ok(index) => evidence.entries[index] = Some(entry),
+                Err(_) if matches!(&*entry.1, "done" | "confirmed") => unexpected.push(entry.0),
                 Err(_) => evidence.strays += u64::from(&*entry.1 == "tried"),
             }
         }
+        evidence.unknown_to_log += count_unlogged(coordinator, &unexpected).await?;
         match next {
             Some(after) => range.after = after,
             None => break,
@@ -109,6 +122,16 @@ async fn gather(service: &Peer, orders: &[Logged], after: Uuid, through: Uuid) -
     }
     evidence.strays += evidence.prepared.iter().filter(|tx_id| position(tx_id).is_err()).count() as u64;
     Ok(evidence)
+}
+
+/// An order is logged before its first call, so one that began after its page was read is found now.
+async fn count_unlogged(coordinator: &Coordinator, tx_ids: &[Uuid]) -> Result<u64, Problem> {
+    if tx_ids.is_empty() {
+        return Ok(0);
+    }
+    let logged = sqlx::query_scalar("SELECT count(*) FROM all_orders WHERE id = ANY($1)").bind(tx_ids);
+    let logged: i64 = logged.fetch_one(&coordinator.database.pool).await?;
+    Ok((tx_ids.len() as u64).saturating_sub(logged.unsigned_abs()))
 }
 
 fn judge_order(audit: &mut Audit, order: &Logged, index: usize, evidence: &[Evidence]) {

@@ -108,14 +108,8 @@ impl Log {
 
     /// It is tried once. If the row landed although this failed, the next tick finds it without a driver.
     pub async fn begin(&self, order: Arc<OpenOrder>, key: Option<Key>, bytes: usize) -> Result<Begun, Problem> {
-        self.begin.submit(Beginning { order, owner: self.owner, key }, bytes).await.map_err(|problem| {
-            match problem.code {
-                Code::Unavailable => Code::OutcomeUnknown.because(format!(
-                    "the order may or may not have been accepted; repeat it under the same Idempotency-Key ({problem})"
-                )),
-                _ => problem,
-            }
-        })
+        let begun = self.begin.submit(Beginning { order, owner: self.owner, key }, bytes).await;
+        begun.map_err(|problem| problem.after_trying("the order"))
     }
 
     pub fn checkpoint(&self, checkpoint: Checkpoint) -> impl Future<Output = Result<Standing, Problem>> + use<> {

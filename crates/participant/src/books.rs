@@ -5,7 +5,13 @@ use txshop_wire::{
     audit::{Books, ITEMS_HASH_SQL, LedgerPage, LedgerRange},
 };
 
-use crate::{Participant, xa::Branch};
+use crate::Participant;
+
+/// The orders, from just after `$1` through `$2`, for which this database has a prepared branch.
+const PREPARED: &str = "
+    SELECT tx_id
+    FROM pg_prepared_xacts, CAST(substring(gid FROM '^txshop:.*:([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}):') AS uuid) AS tx_id
+    WHERE database = current_database() AND tx_id > $1 AND tx_id <= $2";
 
 pub async fn balance(participant: &Participant, recount: bool) -> Result<Books, Problem> {
     let imbalances = match participant.table.as_ref().filter(|_| recount) {
@@ -19,9 +25,8 @@ pub async fn balance(participant: &Participant, recount: bool) -> Result<Books, 
 pub async fn ledger_page(participant: &Participant, range: &LedgerRange) -> Result<LedgerPage, Problem> {
     let mut connection = participant.database.pool.acquire().await?;
     // Branches first: one that commits in between is then seen twice, rather than not at all.
-    let branches = Branch::find(participant, &mut connection, None).await?;
-    let in_range = |tx_id: &uuid::Uuid| range.after < *tx_id && *tx_id <= range.through;
-    let prepared = branches.iter().map(|branch| branch.tx_id).filter(in_range).collect();
+    let prepared =
+        sqlx::query_scalar(PREPARED).bind(range.after).bind(range.through).fetch_all(&mut *connection).await?;
     let select = format!(
         "SELECT tx_id, state::text, times, customer, {ITEMS_HASH_SQL}, total_cents
          FROM ledger WHERE tx_id > $1 AND tx_id <= $2 ORDER BY tx_id LIMIT $3"

@@ -1,6 +1,6 @@
 //! Creating, reading and supplying a service's rows. The service brings the SQL.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use axum::{
     Json,
@@ -15,13 +15,21 @@ use sqlx::{
     postgres::{PgArguments, PgRow},
     query::QueryAs,
 };
-use txshop_runtime::{db::column, extract::idempotency_key};
+use tokio::{sync::Semaphore, time::timeout};
+use txshop_runtime::{
+    db::{POOL_SIZE, column},
+    extract::{IDEMPOTENT_REPLAYED, idempotency_key},
+};
 use txshop_wire::{
     Amount, Code, Name, Page, Problem,
     catalog::{OneOrMany, Paging},
-    digest, json,
+    digest, json, sql_state,
 };
 use uuid::Uuid;
+
+/// An addition may wait for a row that XA has locked. Half of the pool stays free for reads and readiness.
+static SUPPLY_TURNS: Semaphore = Semaphore::const_new(POOL_SIZE as usize / 2);
+const TURN_LIMIT: Duration = Duration::from_secs(5);
 
 pub type Insert<'a, Row> = QueryAs<'a, Postgres, Row, PgArguments>;
 
@@ -48,8 +56,14 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
     ) -> Result<(StatusCode, Json<OneOrMany<Row>>), Problem> {
         let is_array = json::parse::<&RawValue>(body)?.get().starts_with('[');
         let new: Vec<New> = if is_array { json::parse(body)? } else { vec![json::parse(body)?] };
-        self.check_new(pool, &column(&new, name_of)).await?;
-        let mut rows = insert(&new).fetch_all(pool).await?;
+        let names = column(&new, name_of);
+        self.check_new(pool, &names).await?;
+        let inserted = insert(&new).fetch_all(pool).await.map_err(Problem::from);
+        if inserted.as_ref().is_err_and(|problem| problem.code == Code::AlreadyExists) {
+            // It lost a race, and the check now names the row.
+            self.check_new(pool, &names).await?;
+        }
+        let mut rows = inserted?;
         let one = rows.pop_if(|_| !is_array);
         Ok((StatusCode::CREATED, Json(one.map_or(OneOrMany::Many(rows), OneOrMany::One))))
     }
@@ -96,6 +110,9 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
         headers: &HeaderMap,
     ) -> Result<Response, Problem> {
         let key_hash = idempotency_key(headers)?.map(|key| Uuid::from_u128(digest(&(name, key))));
+        let turn = timeout(TURN_LIMIT, SUPPLY_TURNS.acquire()).await;
+        let _turn =
+            turn.map_err(|_| Code::Busy.because(format!("other additions are waiting for a locked {}", self.noun)))?;
         let mut transaction = pool.begin().await?;
         if let Some(key_hash) = key_hash {
             let claim = sqlx::query("INSERT INTO supply_keys VALUES ($1, $2) ON CONFLICT DO NOTHING");
@@ -106,15 +123,14 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
         }
         let supplied =
             sqlx::query_as(self.supply).bind(name).bind(amount.get()).fetch_optional(&mut *transaction).await;
-        let row: Option<Row> =
-            supplied.map_err(|error| match error.as_database_error().and_then(|error| error.code()) {
-                Some(state) if state == "22003" => {
-                    Code::AmountTooLarge.because(format!("the total ever supplied to {name} would pass {}", i64::MAX))
-                }
-                _ => error.into(),
-            })?;
+        let row: Option<Row> = supplied.map_err(|error| match &*sql_state(&error) {
+            "22003" => {
+                Code::AmountTooLarge.because(format!("the total ever supplied to {name} would pass {}", i64::MAX))
+            }
+            _ => error.into(),
+        })?;
         let row = row.ok_or_else(|| self.not_found(name))?;
-        transaction.commit().await?;
+        transaction.commit().await.map_err(|error| Problem::from(error).after_trying("the addition"))?;
         Ok(Json(row).into_response())
     }
 
@@ -124,7 +140,7 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
         if first != amount.get() {
             return Err(Code::IdempotencyKeyReused.because(format!("this Idempotency-Key was used to add {first}")));
         }
-        Ok(([("idempotent-replayed", "true")], self.get(pool, name).await?).into_response())
+        Ok(([(IDEMPOTENT_REPLAYED, "true")], self.get(pool, name).await?).into_response())
     }
 
     fn not_found(&self, name: &Name) -> Problem {

@@ -21,7 +21,7 @@ use crate::{books, lanes::Lanes};
 type Shared = State<Arc<Lanes>>;
 
 pub fn all(lanes: Arc<Lanes>) -> OpenApiRouter {
-    let protocols = [Mode::Tcc, Mode::Saga, Mode::Xa].into_iter().flat_map(Op::all_of);
+    let protocols = Mode::COORDINATED.iter().copied().flat_map(Op::all_of);
     protocols
         .fold(OpenApiRouter::new().routes(routes!(batch)), with_single_route)
         // The rest is between our own roles, and no part of the API.

@@ -5,7 +5,7 @@
 
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use txshop_runtime::{sabotage::crash_if_asked, with_connection};
-use txshop_wire::{Answer, Code, Done, Mode, Outcome, Problem, Step, fault::CrashPoint};
+use txshop_wire::{Answer, Code, Done, Mode, Outcome, Problem, Step, fault::CrashPoint, sql_state};
 use uuid::Uuid;
 
 use crate::{
@@ -21,8 +21,8 @@ const MAX_ROLLBACK_ROUNDS: usize = 8;
 
 /// A prepared transaction of ours. Its record is invisible, so its id carries what a repeated prepare
 /// must be answered with.
-pub struct Branch {
-    pub tx_id: Uuid,
+struct Branch {
+    tx_id: Uuid,
     fingerprint: i64,
     total_cents: Option<i64>,
 }
@@ -42,7 +42,7 @@ pub async fn prepare(
     // The empty transaction that follows is for the caller's COMMIT.
     match transaction.execute(AssertSqlSafe(format!("PREPARE TRANSACTION '{id}'; BEGIN"))).await {
         Ok(_) => Ok(()),
-        Err(error) if has_state(&error, "55000") => Err(Code::XaDisabled.because(format!(
+        Err(error) if sql_state(&error) == "55000" => Err(Code::XaDisabled.because(format!(
             "mode xa needs max_prepared_transactions above 0 on the Postgres server of {}",
             participant.service.role()
         ))),
@@ -59,7 +59,7 @@ pub async fn repeated_prepare(
     if (task.call.op.mode, task.call.op.step) != (Mode::Xa, Step::Forward) {
         return Ok(None);
     }
-    let branch = Branch::find(participant, connection, Some(task.call.body.tx_id)).await?.pop();
+    let branch = Branch::find(participant, connection, task.call.body.tx_id).await?;
     Ok(branch.and_then(|branch| {
         let mut record = Record::empty(Mode::Xa, State::Tried, Some(branch.fingerprint));
         record.contents.total_cents = branch.total_cents;
@@ -115,12 +115,12 @@ async fn resolve(
     task: &Task,
     verb: &str,
 ) -> Result<Option<Branch>, Problem> {
-    let Some(branch) = Branch::find(participant, connection, Some(task.call.body.tx_id)).await?.pop() else {
+    let Some(branch) = Branch::find(participant, connection, task.call.body.tx_id).await? else {
         return Ok(None);
     };
     match connection.execute(AssertSqlSafe(format!("{verb} PREPARED '{}'", branch.id(participant)))).await {
         Ok(_) => Ok(Some(branch)),
-        Err(error) if has_state(&error, "42704") => Ok(None),
+        Err(error) if sql_state(&error) == "42704" => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
@@ -139,42 +139,30 @@ fn reply(ruling: Ruling) -> Result<Answer, Problem> {
     }
 }
 
-fn has_state(error: &sqlx::Error, state: &str) -> bool {
-    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == state)
-}
-
 impl Branch {
     /// Ids are unique across the server, and cannot be bound as parameters: nothing here needs quoting.
-    fn prefix(participant: &Participant) -> String {
+    fn prefix(participant: &Participant, tx_id: Uuid) -> String {
         let database: String =
             participant.database.name().chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
-        format!("txshop:{database}:{}:", participant.service.role())
+        format!("txshop:{database}:{}:{tx_id}:", participant.service.role())
     }
 
     fn id(&self, participant: &Participant) -> String {
         let total_cents = self.total_cents.map(|total| total.to_string()).unwrap_or_default();
-        format!("{}{}:{}:{total_cents}", Self::prefix(participant), self.tx_id, self.fingerprint)
+        format!("{}{}:{total_cents}", Self::prefix(participant, self.tx_id), self.fingerprint)
     }
 
-    /// This service's branches, or its one for `tx_id`. Nobody else's is ever touched.
-    pub async fn find(
-        participant: &Participant,
-        connection: &mut PgConnection,
-        tx_id: Option<Uuid>,
-    ) -> sqlx::Result<Vec<Self>> {
-        let prefix = Self::prefix(participant);
-        let ids: Vec<String> = sqlx::query_scalar(
+    /// This service's branch for `tx_id`. Nobody else's is ever touched.
+    async fn find(participant: &Participant, connection: &mut PgConnection, tx_id: Uuid) -> sqlx::Result<Option<Self>> {
+        let prefix = Self::prefix(participant, tx_id);
+        let select = sqlx::query_scalar(
             "SELECT gid FROM pg_prepared_xact()
              WHERE starts_with(gid, $1) AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())",
-        )
-        .bind(tx_id.map_or_else(|| prefix.clone(), |tx_id| format!("{prefix}{tx_id}:")))
-        .fetch_all(connection)
-        .await?;
-        let parse = |id: &String| {
-            let mut parts = id.strip_prefix(&prefix)?.split(':');
-            let (tx_id, fingerprint) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            Some(Self { tx_id, fingerprint, total_cents: parts.next()?.parse().ok() })
-        };
-        Ok(ids.iter().filter_map(parse).collect())
+        );
+        let id: Option<String> = select.bind(&prefix).fetch_optional(connection).await?;
+        Ok(id.and_then(|id| {
+            let (fingerprint, total_cents) = id.strip_prefix(&prefix)?.split_once(':')?;
+            Some(Self { tx_id, fingerprint: fingerprint.parse().ok()?, total_cents: total_cents.parse().ok() })
+        }))
     }
 }

@@ -7,10 +7,10 @@ mod detour;
 mod express;
 mod relay;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
-use sqlx::{PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, postgres::PgArguments, query::QueryAs};
 use tokio::sync::Notify;
 use txshop_runtime::{
     db::{Database, column},
@@ -29,8 +29,8 @@ use crate::{express::Express, relay::Relay};
 
 pub struct Queue {
     pool: PgPool,
-    lines: HashMap<Role, Express>,
-    polls_only: bool,
+    /// One for each destination.
+    lines: Vec<Express>,
 }
 
 impl Queue {
@@ -43,7 +43,7 @@ impl Queue {
     ) -> anyhow::Result<Self> {
         let churn = database.vacuum_as_it_churns("messages");
         let max_batch = usize::from(options.tuning.max_batch);
-        let mut lines = HashMap::new();
+        let mut lines = Vec::new();
         for destination in destinations {
             let relay = Relay {
                 destination,
@@ -55,41 +55,48 @@ impl Queue {
                 max_batch,
                 poll_only,
             };
-            lines.insert(destination, Express::new(Arc::new(relay)));
+            lines.push(Express::new(Arc::new(relay)));
         }
-        Ok(Self { pool: database.pool.clone(), lines, polls_only: poll_only.is_some() })
+        Ok(Self { pool: database.pool.clone(), lines })
     }
 
     pub fn start(&self) {
-        self.lines.values().for_each(|line| line.relay.start());
+        self.lines.iter().for_each(|line| line.relay.start());
     }
 
     /// Adds messages as part of the caller's transaction. Call [`Self::committed`] once it has.
     pub async fn insert(&self, connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Queued>> {
-        sqlx::query_as(
-            "INSERT INTO messages (destination, tx_id, alone, call, due_at)
-             SELECT destination, tx_id, alone, call, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $5) END
-             FROM (SELECT unnest($1::shop_role[]), unnest($2::uuid[]), unnest($3::bool[]), unnest($4::text[]))
-                 AS new (destination, tx_id, alone, call)
-             RETURNING id, destination, alone, call",
-        )
-        .bind(column(messages, |message| message.destination))
-        .bind(column(messages, |message| message.tx_id))
-        .bind(column(messages, |message| message.alone))
-        .bind(column(messages, |message| &message.call))
-        .bind(self.head_start_s())
-        .fetch_all(connection)
-        .await
+        let new = "new AS (SELECT unnest($2::shop_role[]), unnest($3::uuid[]), unnest($4::bool[]), unnest($5::text[]))";
+        self.insert_from(new)
+            .bind(column(messages, |message| message.destination))
+            .bind(column(messages, |message| message.tx_id))
+            .bind(column(messages, |message| message.alone))
+            .bind(column(messages, |message| &message.call))
+            .fetch_all(connection)
+            .await
     }
 
-    /// How long after its insert a row that need not travel alone falls due.
-    pub fn head_start_s(&self) -> f64 {
-        if self.polls_only { 0.0 } else { express::HEAD_START.as_secs_f64() }
+    /// The same, for messages that `with` selects as `new`, in the order of [`Message`]'s fields. Its
+    /// parameters start at `$2`.
+    pub fn insert_from(&self, with: &'static str) -> QueryAs<'static, Postgres, Queued, PgArguments> {
+        let insert = format!(
+            "WITH {with}
+             INSERT INTO messages (destination, tx_id, alone, call, due_at)
+             SELECT *, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
+             FROM new AS message (destination, tx_id, alone, call)
+             RETURNING id, destination, alone, call"
+        );
+        let head_start = if self.express_lines().next().is_some() { express::HEAD_START } else { Duration::ZERO };
+        sqlx::query_as(AssertSqlSafe(insert)).bind(head_start.as_secs_f64())
+    }
+
+    fn express_lines(&self) -> impl Iterator<Item = &Express> {
+        self.lines.iter().filter(|line| line.relay.poll_only.is_none())
     }
 
     pub fn committed(&self, mut messages: Vec<Queued>) {
-        for (destination, line) in self.lines.iter().filter(|_| !self.polls_only) {
-            let ours = messages.extract_if(.., |message| message.destination == *destination);
+        for line in self.express_lines() {
+            let ours = messages.extract_if(.., |message| message.destination == line.relay.destination);
             let (alone, together): (Vec<Queued>, Vec<Queued>) = ours.partition(|message| message.alone);
             if !alone.is_empty() {
                 line.relay.wake.notify_one();
@@ -135,7 +142,7 @@ impl Queue {
         .bind(tx_id)
         .execute(&self.pool)
         .await?;
-        self.lines.values().for_each(|line| line.relay.wake.notify_one());
+        self.lines.iter().for_each(|line| line.relay.wake.notify_one());
         Ok(())
     }
 }

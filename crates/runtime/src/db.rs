@@ -44,6 +44,9 @@ const BATCH_SESSION: &str = "
 
 const QUERY_SESSION: &str = "SET plan_cache_mode = force_custom_plan; SET lock_timeout = '2s';";
 
+/// The connections of [`Database::pool`].
+pub const POOL_SIZE: u32 = 6;
+
 /// After this long the server is taken to be cut off, which TCP alone may never notice.
 const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -59,7 +62,7 @@ impl Database {
     pub fn open(url: &str, role: Role) -> anyhow::Result<Self> {
         let options: PgConnectOptions = url.parse().context("--database-url is not a Postgres URL")?;
         let options = options.application_name(&format!("txshop {role}")).disable_statement_logging();
-        let pool = pool_options(6, QUERY_SESSION).connect_lazy_with(options.clone());
+        let pool = pool_options(POOL_SIZE, QUERY_SESSION).connect_lazy_with(options.clone());
         Ok(Self { options, pool })
     }
 

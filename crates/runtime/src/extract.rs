@@ -2,12 +2,15 @@
 
 use axum::{
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::{HeaderMap, request::Parts},
+    http::{HeaderMap, HeaderName, request::Parts},
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use txshop_wire::{Code, Name, Problem, json};
+
+/// Marks the answer to a request whose `Idempotency-Key` was known.
+pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// The headers and the body. Unlike axum's own extractors, it copies neither.
 pub struct Whole(pub HeaderMap, pub Bytes);

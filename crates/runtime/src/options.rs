@@ -67,7 +67,7 @@ pub struct Tuning {
     #[arg(long, env = "TXSHOP_MAX_BATCH", default_value_t = Self::DEFAULT.max_batch, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub max_batch: u16,
-    /// Make the outbox relays only poll, this often, instead of being woken by each commit
+    /// Make the outbox relays only poll, this often, instead of sending each message straight after its commit
     #[arg(long, env = "TXSHOP_OUTBOX_POLL_MS", value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
     pub outbox_poll_ms: Option<u64>,
 }

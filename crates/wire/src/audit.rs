@@ -13,6 +13,10 @@ pub struct Audit {
     pub orders_checked: u64,
     /// Unfinished orders, leftover messages, and open branches that the log does not know.
     pub settling: u64,
+    /// Applied records that belong to no order in the log. Direct calls to a service leave them, and so
+    /// does a log that has been restored from a backup.
+    #[serde(default)]
+    pub unknown_to_log: u64,
     /// The first 100.
     pub violations: Vec<Finding>,
     pub violation_count: u64,

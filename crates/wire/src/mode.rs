@@ -45,6 +45,8 @@ fn unknown_mode(text: &str) -> Problem {
 
 impl Mode {
     pub const ALL: &[Self] = Self::VARIANTS;
+    /// Those in which the coordinator decides, and tells each participant.
+    pub const COORDINATED: &[Self] = &[Self::Tcc, Self::Saga, Self::Xa];
 
     pub fn as_str(self) -> &'static str {
         self.into()

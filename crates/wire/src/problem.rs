@@ -1,5 +1,7 @@
 //! Every error, and the one place where an error becomes HTTP.
 
+use std::borrow::Cow;
+
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
@@ -152,9 +154,18 @@ impl Problem {
         code.map(|code| code.parse().unwrap_or(Code::Internal).because(detail.unwrap_or_default()))
     }
 
+    /// For the failure of a write: if its answer was lost, `what` may have happened all the same.
+    pub fn after_trying(self, what: &str) -> Self {
+        match self.code {
+            Code::Unavailable => Code::OutcomeUnknown.because(format!(
+                "{what} may or may not have been accepted; repeat it under the same Idempotency-Key ({self})"
+            )),
+            _ => self,
+        }
+    }
+
     pub fn database_code(error: &sqlx::Error) -> Code {
-        let state = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
-        match (error, &*state) {
+        match (error, &*sql_state(error)) {
             (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::RowNotFound, _) => Code::Internal,
             (_, "23505") => Code::AlreadyExists,
             (_, state) => match state.get(..2) {
@@ -166,6 +177,11 @@ impl Problem {
             },
         }
     }
+}
+
+/// Postgres's code for an error. Empty for one that did not come from the server.
+pub fn sql_state(error: &sqlx::Error) -> Cow<'_, str> {
+    error.as_database_error().and_then(|error| error.code()).unwrap_or_default()
 }
 
 impl From<sqlx::Error> for Problem {

@@ -20,8 +20,6 @@ pub struct Scenario {
     pub modes: &'static [Mode],
 }
 
-const COORDINATED: &[Mode] = &[Mode::Tcc, Mode::Saga, Mode::Xa];
-
 const fn scenario(id: &'static str, title: &'static str, fault: &'static str, story: &'static str) -> Scenario {
     Scenario { id, title, story, fault, timeout_ms: None, modes: Mode::ALL }
 }
@@ -39,7 +37,7 @@ pub const DECLINED: Scenario = scenario(
     "declined",
     "The card is declined",
     "payment.forward=delay:600,payment.forward=decline",
-    "Payment says no after stock has said yes, so stock has to be given back.",
+    "Payment says no after stock has said yes, so stock has to be given back. Mode none leaves an unpaid order.",
 );
 
 pub const LOST_REPLY: Scenario = scenario(
@@ -58,7 +56,7 @@ pub const DUPLICATE: Scenario = scenario(
 
 pub const EMPTY_ROLLBACK: Scenario = Scenario {
     timeout_ms: Some(400),
-    modes: COORDINATED,
+    modes: Mode::COORDINATED,
     ..scenario(
         "empty-rollback",
         "The cancel finds nothing to undo",
@@ -69,7 +67,7 @@ pub const EMPTY_ROLLBACK: Scenario = Scenario {
 
 pub const LATE_TRY: Scenario = Scenario {
     timeout_ms: Some(400),
-    modes: COORDINATED,
+    modes: Mode::COORDINATED,
     ..scenario(
         "late-try",
         "The try arrives after its cancel",
@@ -89,7 +87,7 @@ pub const CRASH_BEFORE_DECISION: Scenario = scenario(
     "crash-before-decision",
     "The coordinator crashes before deciding",
     "coordinator.before-decision=crash",
-    "A new coordinator finds no decision in the log and asks again; the services repeat their answers.",
+    "A new coordinator finds no decision in the log and asks again; the services repeat their answers. Mode none gives up.",
 );
 
 pub const CRASH_AFTER_DECISION: Scenario = scenario(

@@ -7,15 +7,15 @@ mod wide;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use clap::{Args, builder::BoolishValueParser, value_parser};
+use clap::{Args, value_parser};
 use indicatif::ProgressBar;
 use txshop_runtime::options::http_url;
-use txshop_wire::Mode;
+use txshop_wire::{Code, Mode};
 use url::Url;
 
 use self::peer::Peer;
 use crate::{
-    load::duration,
+    arguments::{Format, duration},
     machine,
     output::{self, figure},
     own_shop::OwnShop,
@@ -44,9 +44,8 @@ pub struct Options {
     /// A shell command that starts that peer. It finds a database on our Postgres in $DATABASE_URL
     #[arg(long, env = "TXSHOP_PEER_COMMAND", value_name = "COMMAND", requires = "peer_url")]
     peer_command: Option<String>,
-    /// Print the result as JSON
-    #[arg(long, env = "TXSHOP_JSON", value_parser = BoolishValueParser::new())]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 /// Every figure, by its name.
@@ -87,7 +86,9 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
             bench.figures.add(targets::PEER_ALONE, peer.latency_ms(&unbatched, options.duration / 2).await?);
         }
         wide::measure(&mut bench, &batched).await?;
-        anyhow::ensure!(batched.shop.audit(None).await?.ok, "the audit failed");
+        for own in [&batched, &unbatched] {
+            anyhow::ensure!(own.shop.audit(None).await?.ok, "the audit failed");
+        }
         bench.bar.inc(1);
     }
     if let Some(full) = &full {
@@ -96,7 +97,7 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     bench.bar.finish_and_clear();
 
     let rows = targets::judge(&bench.figures);
-    if options.json {
+    if options.format.json {
         output::json(&serde_json::json!({"machine": machine::describe(), "targets": rows, "figures": bench.figures}))?;
     } else {
         let figures = bench.figures.0.iter().map(|(name, spread)| vec![name.clone(), spread.to_string()]);
@@ -171,13 +172,14 @@ impl Bench {
         Ok(())
     }
 
-    /// Settled orders a second.
+    /// Orders a second that were committed, or declined as they were meant to be.
     async fn flat_out(&self, shop: &Shop, mode: Mode, shape: Shape, keys: Keys) -> anyhow::Result<f64> {
         let workload =
             Workload { keys, ..Workload::new(&Orders::create(shop, shape).await?, &[mode], Pace::Clients(CLIENTS)) };
         let summary = workload.lasting(self.duration).run(shop).await?;
-        let timed_out = summary.reasons.get("timed_out").map_or(0.0, |count| *count as f64 / summary.seconds);
-        Ok(summary.settled_per_second() - timed_out)
+        summary.ensure_all_answered()?;
+        let declined = summary.reasons.get(Code::InsufficientFunds.as_str()).copied().unwrap_or_default();
+        Ok((summary.committed.count + declined) as f64 / summary.seconds)
     }
 
     async fn saga_at(&self, shop: &Shop, pace: Pace, duration: Duration) -> anyhow::Result<Summary> {

@@ -1,7 +1,8 @@
 //! A coordinator that speaks DTM's HTTP protocol, running the same Saga on our own services.
 //!
 //! Its submit returns early, so an order counts as finished once payment has recorded it. That is a
-//! little before the peer has logged the end itself, which errs in its favour.
+//! little before the peer has logged the end itself, which errs in its favour. Finished orders are
+//! counted and replaced every 40 ms, so this cannot measure a peer beyond about 3,000 orders a second.
 
 use std::{
     process::Stdio,

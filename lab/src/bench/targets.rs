@@ -69,6 +69,8 @@ pub fn judge(Figures(figures): &Figures) -> Vec<Row> {
             Bound::AtLeast(must) => (must, measured.median() >= must),
             Bound::AtMost(must) => (must, measured.median() <= must),
         };
+        // A case that did no work at all gives a zero, or divides by one.
+        let holds = holds && measured.0.iter().all(|value| value.is_normal());
         Some(Row { name, measured, must, holds })
     });
     rows.collect()

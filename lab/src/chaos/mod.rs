@@ -6,9 +6,10 @@ mod target;
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use clap::{Args, value_parser};
+use futures::TryFutureExt;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
-use txshop_runtime::options::http_url;
+use tokio_util::sync::CancellationToken;
 use txshop_wire::{Mode, audit::Audit};
 use url::Url;
 
@@ -16,14 +17,14 @@ pub use reckoning::{Told, check_answers};
 
 use self::target::Target;
 use crate::{
+    arguments::{Common, DEFAULT_URL, duration, shop_url},
     audit,
     launcher::RunFile,
-    load::{self, Progress, duration, flaky_faults},
     output,
     own_shop::OwnShop,
     say,
-    shop::{Common, DEFAULT_URL, Shop},
-    workload::{Keys, Orders, Pace, Shape, Summary, Workload, read_orders},
+    shop::Shop,
+    workload::{Keys, Orders, Pace, Progress, Shape, Summary, Workload, flaky_faults, read_orders},
 };
 
 /// XA is unbatched: an equal share of it would leave the other modes little to do.
@@ -42,7 +43,7 @@ pub struct Options {
     /// The same seed gives the same orders and faults [default: random]
     #[arg(long, env = "TXSHOP_SEED", value_name = "N")]
     seed: Option<u64>,
-    /// The modes to mix, comma-separated [default: the five safe ones, with few XA orders]
+    /// The modes to mix, comma-separated [default: every safe one that the shop has, with few XA orders]
     #[arg(long, visible_alias = "modes", env = "TXSHOP_MODE", value_delimiter = ',')]
     mode: Vec<Mode>,
     #[arg(long, env = "TXSHOP_CLIENTS", default_value_t = 1024, value_name = "N", value_parser = value_parser!(u16).range(1..))]
@@ -57,7 +58,7 @@ pub struct Options {
     #[arg(long, env = "TXSHOP_COMPOSE", value_name = "PROJECT", num_args = 0..=1, default_missing_value = "txshop")]
     compose: Option<String>,
     /// The coordinator of the Compose project [default: http://127.0.0.1:8080]
-    #[arg(long, env = "TXSHOP_URL", value_parser = http_url)]
+    #[arg(long, env = "TXSHOP_URL", value_parser = shop_url)]
     url: Option<Url>,
     #[command(flatten)]
     common: Common,
@@ -74,28 +75,32 @@ struct Report {
     audit: Audit,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<bool> {
+pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<bool> {
     let replay = options.replay.as_deref().map(read_orders).transpose()?;
-    let (shop, target, _own) = aim(&options).await?;
-    let mix = || DEFAULT_MIX.into_iter().flat_map(|(mode, share)| std::iter::repeat_n(mode, share)).collect();
+    let (shop, target, own) = aim(&options).await?;
+    let available = shop.abilities().await?.modes;
+    let shares = DEFAULT_MIX.into_iter().filter(|(mode, _)| available.contains(mode));
+    let mix = || shares.flat_map(|(mode, share)| std::iter::repeat_n(mode, share)).collect();
     let modes: Vec<Mode> = if options.mode.is_empty() { mix() } else { options.mode.clone() };
     shop.require(&modes, true).await?;
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-    eprintln!("chaos with --seed {seed}");
+    let whose = if own.is_some() { "a throwaway shop" } else { "the running shop" };
+    eprintln!("breaking {whose} at {}, with --seed {seed}", shop.urls[0]);
 
     let orders = Orders::create(&shop, Shape { declined: 0.1, replay, ..Shape::default() }).await?;
     let workload = Workload {
         keys: Keys::Insistent,
         faults: flaky_faults(0.002),
         seed,
+        stop,
         ..Workload::new(&orders, &modes, Pace::Clients(options.clients.into()))
     };
     let workload = workload.lasting(options.duration);
-    load::stop_on_ctrl_c(&workload)?;
     let load = workload.watch(&shop, (Progress::new(&workload), Vec::new()), |(progress, told), heard| {
         progress.advance(heard);
         told.extend(heard.answer.as_ref().map(Told::from));
     });
+    let load = load.inspect_err(|_| workload.stop.cancel());
     let havoc = async {
         let faults = wreak(&target, &options, &workload, seed).await;
         workload.stop.cancel();
@@ -117,7 +122,7 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     }
     progress.bar.finish_and_clear();
     let report = Report { ok: audit.ok && problems.is_empty(), seed, faults, orders: summary, problems, audit };
-    if options.common.json {
+    if options.common.format.json {
         output::json(&report)?
     } else {
         print(&report)
@@ -132,7 +137,7 @@ async fn aim(options: &Options) -> anyhow::Result<(Shop, Target, Option<OwnShop>
         return Ok((Shop::new(vec![url], token)?, Target::compose(project).await?, None));
     }
     if let Some(dir) = &options.data_dir {
-        let file = RunFile::in_dir(dir);
+        let file = RunFile::of_running_shop(dir)?;
         return Ok((Shop::new(file.coordinator_urls()?, token)?, Target::Processes(file), None));
     }
     anyhow::ensure!(
@@ -164,7 +169,7 @@ async fn wreak(
 }
 
 fn print(report: &Report) {
-    load::print(&report.orders);
+    report.orders.print();
     let faults: Vec<String> = report.faults.iter().map(|(kind, count)| format!("{count} × {kind}")).collect();
     say!("faults: {} ({})", report.faults.values().sum::<u64>(), faults.join(", "));
     audit::print(&report.audit);

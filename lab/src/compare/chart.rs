@@ -77,8 +77,7 @@ fn draw(x_label: &str, y_label: &str, mut lines: Lines, is_logarithmic: bool) ->
         for (mode, points) in &lines {
             let style = colour(*mode);
             chart.draw_series(LineSeries::new(points.clone(), style.stroke_width(2)))?;
-            // Each point carries its mode's initial, so colour is not the only sign.
-            let initial = mode.as_str()[..1].to_uppercase();
+            let initial = initial(*mode);
             chart.draw_series(points.iter().map(|&point| {
                 EmptyElement::at(point)
                     + Circle::new((0, 0), 7, style.filled())
@@ -88,4 +87,9 @@ fn draw(x_label: &str, y_label: &str, mut lines: Lines, is_logarithmic: bool) ->
         area.present()?;
     }
     Ok(svg)
+}
+
+/// It marks a mode wherever its colour does, so that colour is not the only sign.
+pub fn initial(mode: Mode) -> String {
+    mode.as_str()[..1].to_uppercase()
 }

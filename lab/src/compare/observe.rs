@@ -24,6 +24,7 @@ pub async fn observe(venue: &Venue, workload: &Workload) -> anyhow::Result<Obser
     let before = transaction_id(venue).await?;
     let (summary, receipts) =
         workload.watch(&venue.shop, Vec::new(), |receipts, heard| receipts.extend(heard.answer.clone())).await?;
+    summary.ensure_all_answered()?;
     let commits = transaction_id(venue).await?.zip(before).map(|(after, before)| after - before - 1);
     Ok(Observed { summary, receipts, commits })
 }
@@ -40,7 +41,8 @@ impl Observed {
     }
 
     pub fn p99(&self) -> (Metric, f64) {
-        (Metric::P99Ms, self.summary.committed.p99_ms)
+        let committed = self.summary.committed;
+        (Metric::P99Ms, if committed.count > 0 { committed.p99_ms } else { f64::NAN })
     }
 
     pub fn commits(&self) -> Option<(Metric, f64)> {

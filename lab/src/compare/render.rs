@@ -48,7 +48,7 @@ impl Report {
         let lines = [
             format!("Measured on {} in {:.0} s, on {}.", self.date, self.seconds, self.machine),
             format!("The load generator used {:.0}% of one core on average.", 100.0 * self.generator_cpu),
-            "After a warm-up, every mode got the same seeded orders on fresh products, with fsync on.".into(),
+            "After a warm-up, every mode got the same seeded orders on fresh products.".into(),
             repeats,
             audits,
         ];
@@ -179,7 +179,7 @@ pub fn html(report: &Report) -> anyhow::Result<String> {
 
 fn badge(mode: Mode) -> Markup {
     let plotters::style::RGBColor(red, green, blue) = chart::colour(mode);
-    html! { span.mode { i style=(format!("background: rgb({red} {green} {blue})")) { (mode.as_str()[..1].to_uppercase()) } (mode) } }
+    html! { span.mode { i style=(format!("background: rgb({red} {green} {blue})")) { (chart::initial(mode)) } (mode) } }
 }
 
 fn advice_row(advice: &Advice, modes: &BTreeSet<Mode>) -> Markup {

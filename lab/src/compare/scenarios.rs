@@ -1,6 +1,6 @@
 //! The scenarios. Each run gets fresh products and the same seeded orders, and ends with an audit.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures::future::try_join_all;
@@ -12,10 +12,9 @@ use super::{
     outage,
 };
 use crate::{
-    load::flaky_faults,
     shop::Shop,
     spread::Spread,
-    workload::{Orders, Pace, Shape, Workload},
+    workload::{Orders, Pace, Shape, Workload, flaky_faults},
 };
 
 const TICKETS: i64 = 100;
@@ -46,26 +45,6 @@ impl Scenario {
             }
             Self::Outage => ("Outages", "100 orders a second in each mode, while one process is killed and kept down."),
         }
-    }
-}
-
-impl Trial {
-    pub fn either<T>(&self, full: T, quick: T) -> T {
-        if self.quick { quick } else { full }
-    }
-
-    pub fn workload(&self, orders: &Arc<Orders>, mode: Mode, pace: Pace) -> Workload {
-        Workload { seed: self.seed, ..Workload::new(orders, &[mode], pace) }
-    }
-
-    fn flat_out(&self) -> Pace {
-        Pace::Clients(self.either(256, 64))
-    }
-
-    fn announce(&self, scenario: Scenario, setting: &str, mode: Mode) -> String {
-        let what = format!("{}, {setting}: {mode}", scenario.words().0);
-        self.bar.set_message(what.clone());
-        what
     }
 }
 

@@ -29,10 +29,9 @@ use uuid::Uuid;
 
 use self::chapters::Chapter;
 use crate::{
-    output,
-    own_shop::OwnShop,
-    say,
-    shop::{Common, OptionalAddress, Shop, eventually},
+    arguments::{Common, OptionalAddress},
+    output, say,
+    shop::{Shop, eventually},
 };
 
 const PRICE_CENTS: i64 = 1_200;
@@ -80,14 +79,11 @@ struct Played {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<bool> {
-    let (shop, _own) = match options.address.url {
-        Some(url) => (Shop::new(vec![url], options.common.token)?, None),
-        None => OwnShop::start(&[]).await.map(|own| (own.shop.clone(), Some(own)))?,
-    };
+    let (shop, _own) = options.address.open(&options.common).await?;
     let wanted = |chapter: &&Chapter| options.name.as_ref().is_none_or(|name| name == chapter.name);
     let chapters: Vec<&Chapter> = chapters::ALL.iter().filter(wanted).collect();
     shop.require(&chapters.iter().map(|chapter| chapter.mode).collect::<Vec<_>>(), true).await?;
-    let (speaks, mut input) = (!options.common.json, BufReader::new(tokio::io::stdin()).lines());
+    let (speaks, mut input) = (!options.common.format.json, BufReader::new(tokio::io::stdin()).lines());
 
     let mut tour = Vec::new();
     for (index, chapter) in chapters.iter().enumerate() {

@@ -14,6 +14,8 @@ use tempfile::NamedTempFile;
 use url::Url;
 use uuid::Uuid;
 
+const LOCK_FILE: &str = "lock";
+
 pub struct DataDir {
     pub path: PathBuf,
     /// The last launcher did not get to stop its parts.
@@ -27,7 +29,7 @@ impl DataDir {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("cannot use {} as the data directory", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
-        let lock = File::create(path.join("lock")).with_context(unusable)?;
+        let lock = File::create(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("txshop is already running in {}; stop it, or choose another --data-dir", path.display())
@@ -75,6 +77,14 @@ pub struct RunFile(PathBuf);
 impl RunFile {
     pub fn in_dir(dir: &Path) -> Self {
         Self(dir.join("run.json"))
+    }
+
+    /// A launcher that was killed leaves its file behind, with pids that are someone else's by now.
+    pub fn of_running_shop(dir: &Path) -> anyhow::Result<Self> {
+        match File::open(dir.join(LOCK_FILE)).map(|lock| lock.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => Ok(Self::in_dir(dir)),
+            _ => bail!("no shop is running in {}", dir.display()),
+        }
     }
 
     pub fn read(&self) -> anyhow::Result<BTreeMap<String, Part>> {

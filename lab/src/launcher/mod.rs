@@ -7,11 +7,7 @@ mod postgres;
 mod provision;
 mod supervisor;
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use clap::{Args, builder::BoolishValueParser};
@@ -21,7 +17,7 @@ use tokio::process::Command;
 use txshop_runtime::{
     guard::check_token,
     link::client_for,
-    options::{DEFAULT_PORT, Secret, Tuning, port_of},
+    options::{DEFAULT_PORT, Secret, Tuning},
     server::stop_signal,
     telemetry::{LogFormat, LogOptions},
 };
@@ -32,6 +28,7 @@ pub use data_dir::{Part, RunFile};
 
 use self::{
     data_dir::DataDir,
+    ports::Layout,
     supervisor::{Output, Plan, Supervisor},
 };
 use crate::say;
@@ -105,43 +102,6 @@ pub async fn up(options: Options) -> anyhow::Result<()> {
         stop.await;
     }
     supervisor.stop().await.and(result.map(drop))
-}
-
-/// The addresses of a shop's parts.
-struct Layout<'a> {
-    options: &'a Options,
-    port: u16,
-}
-
-impl Layout<'_> {
-    fn coordinator_ports(&self) -> impl Iterator<Item = u16> + use<> {
-        let port = self.port;
-        (0..self.options.coordinators).map(move |index| if index == 0 { port } else { port + 3 + index })
-    }
-
-    fn listens_on(&self, role: Role) -> IpAddr {
-        if role == Role::Coordinator { self.options.host } else { Ipv4Addr::LOCALHOST.into() }
-    }
-
-    fn ports(&self, role: Role) -> Vec<u16> {
-        if role == Role::Coordinator { self.coordinator_ports().collect() } else { vec![port_of(role, self.port)] }
-    }
-
-    fn url(&self, role: Role, port: u16) -> String {
-        let host = Some(self.listens_on(role)).filter(|host| !host.is_unspecified());
-        format!("http://{}", SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port))
-    }
-
-    fn postgres_port(&self) -> u16 {
-        self.port + 9
-    }
-
-    fn addresses(&self) -> Vec<SocketAddr> {
-        let of_role =
-            |role: Role| self.ports(role).into_iter().map(move |port| SocketAddr::new(self.listens_on(role), port));
-        let postgres = self.options.postgres_url.is_none().then(|| (Ipv4Addr::LOCALHOST, self.postgres_port()).into());
-        Role::ALL.into_iter().flat_map(of_role).chain(postgres).collect()
-    }
 }
 
 /// Gives the connection that holds the claim on the databases.

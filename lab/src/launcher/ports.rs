@@ -1,7 +1,51 @@
-use std::{net::SocketAddr, time::Duration};
+//! Where a shop's parts listen.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
-use txshop_runtime::server::listen;
+use txshop_runtime::{options::port_of, server::listen};
+use txshop_wire::Role;
+
+use super::Options;
+
+pub struct Layout<'a> {
+    pub options: &'a Options,
+    pub port: u16,
+}
+
+impl Layout<'_> {
+    fn coordinator_ports(&self) -> impl Iterator<Item = u16> + use<> {
+        let port = self.port;
+        (0..self.options.coordinators).map(move |index| if index == 0 { port } else { port + 3 + index })
+    }
+
+    pub fn listens_on(&self, role: Role) -> IpAddr {
+        if role == Role::Coordinator { self.options.host } else { Ipv4Addr::LOCALHOST.into() }
+    }
+
+    pub fn ports(&self, role: Role) -> Vec<u16> {
+        if role == Role::Coordinator { self.coordinator_ports().collect() } else { vec![port_of(role, self.port)] }
+    }
+
+    pub fn url(&self, role: Role, port: u16) -> String {
+        let host = Some(self.listens_on(role)).filter(|host| !host.is_unspecified());
+        format!("http://{}", SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port))
+    }
+
+    pub fn postgres_port(&self) -> u16 {
+        self.port + 9
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let of_role =
+            |role: Role| self.ports(role).into_iter().map(move |port| SocketAddr::new(self.listens_on(role), port));
+        let postgres = self.options.postgres_url.is_none().then(|| (Ipv4Addr::LOCALHOST, self.postgres_port()).into());
+        Role::ALL.into_iter().flat_map(of_role).chain(postgres).collect()
+    }
+}
 
 /// Gives `wanted` if all of its `addresses` are free, or for 0, some port for which they are.
 pub async fn choose(

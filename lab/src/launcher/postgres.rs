@@ -19,7 +19,7 @@ use nix::{
 };
 use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
-use txshop_wire::{Code, Problem};
+use txshop_wire::{Code, Problem, sql_state};
 use url::Url;
 
 use super::{
@@ -99,8 +99,7 @@ async fn accepts_connections(url: &Url) -> anyhow::Result<()> {
 }
 
 fn is_starting(error: &sqlx::Error) -> bool {
-    let is_login =
-        error.as_database_error().and_then(|error| error.code()).is_some_and(|state| state.starts_with("28"));
+    let is_login = sql_state(error).starts_with("28");
     Problem::database_code(error) == Code::Unavailable && !is_login
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::Write,
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{self, ExitStatus, Stdio},
     sync::Arc,
     time::Duration,
@@ -146,7 +146,9 @@ impl Keeper {
             };
             let how = death.as_ref().map_or_else(|error| format!("{error:#}"), ExitStatus::to_string);
             // Being killed, or crashing because an order asked for it, is no failure to start.
-            let has_failed = !death.is_ok_and(|status| matches!(status.code(), None | Some(0 | 137)));
+            let has_failed = !death.is_ok_and(|status| {
+                matches!(status.code(), Some(0 | 137)) || status.signal() == Some(Signal::SIGKILL as i32)
+            });
             failures += usize::from(has_failed);
             if has_failed && failures > self.plan.false_starts_allowed {
                 let _ = self.registry.failures.try_send(anyhow!("{} could not start ({how})", self.name));

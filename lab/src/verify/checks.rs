@@ -10,7 +10,7 @@ pub struct Check {
     pub calls: &'static [Step],
     /// Their effect must be that of one of these, made one after another on a well-behaved transaction.
     pub like: &'static [&'static [Step]],
-    /// Whether a coordinator would be stuck, or misled, by any answer but success.
+    /// Whether a coordinator would be stuck by any answer but success. Otherwise only the effect is judged.
     pub must_succeed: bool,
     /// Whether the judged calls claim a larger amount than the first phase did.
     pub inflates_amount: bool,

@@ -1,20 +1,25 @@
 //! Someone's endpoints: calling them, reading their state, and writing both as `curl` commands.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
-use serde_json::Value;
 use txshop_runtime::link::client_for;
 use txshop_wire::Step;
 use uuid::Uuid;
 
-use super::config::{Config, fill};
+use super::{
+    config::{Config, fill},
+    effect::{State, flatten},
+};
 
 pub struct Endpoint {
     pub config: Config,
     client: Client,
     token: Option<String>,
+    /// Every path that the probe has answered with.
+    seen: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,24 +35,16 @@ pub struct Answer {
     pub text: String,
 }
 
-/// The probe's fields, by JSON pointer.
-pub type State = BTreeMap<String, Value>;
-
-/// What changed between two states: by how much for a number, and to what for anything else.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Effect(BTreeMap<String, Change>);
-
-#[derive(Clone, Debug, PartialEq)]
-enum Change {
-    By(f64),
-    To(Value),
-}
-
 impl Endpoint {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let urls = [config.url(Step::Forward), config.url(Step::Commit), config.url(Step::Undo), &config.probe.url];
         let urls: Vec<_> = urls.into_iter().filter_map(|url| fill(url, Uuid::nil(), 1).parse().ok()).collect();
-        Ok(Self { client: client_for(&urls).timeout(Duration::from_secs(10)).build()?, token: config.token()?, config })
+        Ok(Self {
+            client: client_for(&urls).timeout(Duration::from_secs(10)).build()?,
+            token: config.token()?,
+            seen: Mutex::default(),
+            config,
+        })
     }
 
     fn headers(&self, tx_id: Uuid, amount: u64) -> Vec<(&str, String)> {
@@ -88,10 +85,13 @@ impl Endpoint {
             let text = response.text().await?.replace(&tx_id.to_string(), "TX_ID");
             flatten(String::new(), serde_json::from_str(&text).context("the probe's answer is not JSON")?, &mut state);
         }
-        let is_wanted =
-            |path: &str| probe.fields.iter().any(|field| path == field || path.starts_with(&format!("{field}/")));
-        state.retain(|path, _| probe.fields.is_empty() || is_wanted(path));
+        state.retain(|path, _| probe.fields.is_empty() || probe.fields.iter().any(|field| is_within(path, field)));
+        self.seen.lock().extend(state.keys().cloned());
         Ok(state)
+    }
+
+    pub fn unseen_field(&self) -> Option<&String> {
+        self.config.probe.fields.iter().find(|field| !self.seen.lock().iter().any(|path| is_within(path, field)))
     }
 
     /// `None` for the probe.
@@ -111,64 +111,6 @@ impl Endpoint {
     }
 }
 
-fn flatten(path: String, value: Value, state: &mut State) {
-    match value {
-        Value::Object(fields) => {
-            fields.into_iter().for_each(|(name, value)| flatten(format!("{path}/{name}"), value, state))
-        }
-        Value::Array(items) => {
-            items.into_iter().enumerate().for_each(|(n, value)| flatten(format!("{path}/{n}"), value, state))
-        }
-        leaf => drop(state.insert(path, leaf)),
-    }
-}
-
-impl Effect {
-    pub fn between(before: &State, after: &State) -> Self {
-        let changes = before.keys().chain(after.keys()).filter_map(|path| {
-            let (old, new) = (before.get(path), after.get(path));
-            let change = match difference(old, new) {
-                Some(by) => (by != 0.0).then_some(Change::By(by)),
-                None => (old != new).then(|| Change::To(new.cloned().unwrap_or_default())),
-            };
-            Some((path.clone(), change?))
-        });
-        Self(changes.collect())
-    }
-
-    pub fn is_nothing(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Whether it changes a number that was there `before`.
-    pub fn moves_any_of(&self, before: &State) -> bool {
-        self.0.iter().any(|(path, change)| matches!(change, Change::By(_)) && before.contains_key(path))
-    }
-}
-
-/// For numbers, and for decimals sent as text. What is missing counts as 0.
-fn difference(old: Option<&Value>, new: Option<&Value>) -> Option<f64> {
-    let text = |value: Option<&Value>| {
-        value.map_or("0".into(), |value| value.as_str().map_or_else(|| value.to_string(), String::from))
-    };
-    let (old, new) = (text(old), text(new));
-    // A float would lose a small change to a large whole number.
-    if let (Ok(old), Ok(new)) = (old.parse::<i128>(), new.parse::<i128>()) {
-        return Some(new.saturating_sub(old) as f64);
-    }
-    Some(((new.parse::<f64>().ok()? - old.parse::<f64>().ok()?) * 1e6).round() / 1e6)
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let changes = self.0.iter().map(|(path, change)| match change {
-            Change::By(by) => format!("{} {by:+}", path.escape_debug()),
-            Change::To(value) => format!("{} = {value}", path.escape_debug()),
-        });
-        formatter.write_str(&if self.is_nothing() {
-            "no change".into()
-        } else {
-            changes.collect::<Vec<_>>().join(", ")
-        })
-    }
+fn is_within(path: &str, field: &str) -> bool {
+    path.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -3,12 +3,13 @@
 
 mod checks;
 mod config;
+mod effect;
 mod endpoint;
 
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use console::style;
 use futures::future::try_join_all;
 use serde::Serialize;
@@ -18,9 +19,10 @@ use uuid::Uuid;
 use self::{
     checks::Check,
     config::{AMOUNT, Config},
-    endpoint::{Answer, Effect, Endpoint, Kind},
+    effect::Effect,
+    endpoint::{Answer, Endpoint, Kind},
 };
-use crate::{output, say};
+use crate::{arguments::Format, output, say};
 
 const RACE_ROUNDS: usize = 12;
 const INFLATION: u64 = 3;
@@ -30,9 +32,8 @@ pub struct Options {
     /// A TOML file that describes the endpoints; see examples/verify
     #[arg(env = "TXSHOP_VERIFY_FILE")]
     file: PathBuf,
-    /// Print the result as JSON
-    #[arg(long, env = "TXSHOP_JSON", value_parser = BoolishValueParser::new())]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Serialize)]
@@ -54,10 +55,18 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     let endpoint = Endpoint::new(Config::read(&options.file)?)?;
     let (mode, url) = (endpoint.config.mode(), endpoint.config.url(Step::Forward));
     eprintln!(
-        "This writes: it runs about 100 real {mode} transactions at {url}.\nUse test data that nothing else touches meanwhile.\n"
+        "This writes: it runs up to 100 real {mode} transactions at {url}.\nUse test data that nothing else touches meanwhile.\n"
     );
     let mut results =
         vec![Checked { name: rename(mode, "cancel-restores"), verdict: check_plain_sequences(&endpoint).await? }];
+    if mode == Mode::Tcc {
+        results.push(Checked { name: "confirm-takes-effect".into(), verdict: check_confirm_shows(&endpoint).await? });
+    }
+    if let Some(field) = endpoint.unseen_field() {
+        bail!(
+            "the probe never answered with the field {field:?}, so a fault there would be missed; check its spelling"
+        );
+    }
     let applies =
         |check: &&Check| mode == Mode::Tcc || !check.setup.iter().chain(check.calls).any(|step| *step == Step::Commit);
     for check in checks::ALL.iter().filter(applies) {
@@ -71,7 +80,7 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         results.push(Checked { name: rename(mode, check.name), verdict });
     }
     let ok = !results.iter().any(|checked| matches!(checked.verdict, Verdict::Failed { .. }));
-    if options.json {
+    if options.format.json {
         output::json(&serde_json::json!({"ok": ok, "checks": results}))?
     } else {
         results.iter().for_each(print)
@@ -110,6 +119,14 @@ async fn check_plain_sequences(endpoint: &Endpoint) -> anyhow::Result<Verdict> {
     } else {
         Verdict::Passed
     })
+}
+
+/// A probe may rightly be blind to a confirm, but then nobody should take the confirm for checked.
+async fn check_confirm_shows(endpoint: &Endpoint) -> anyhow::Result<Verdict> {
+    let because =
+        "the probe shows no change after a confirm: either it does nothing, or the probe lacks a field".into();
+    let effect = effect_of(endpoint, &[Step::Forward], &[Step::Commit]).await?;
+    Ok(if effect.is_nothing() { Verdict::Skipped { because } } else { Verdict::Passed })
 }
 
 /// What `steps` do after `setup`, when every call comes once and in order.

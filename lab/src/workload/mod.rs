@@ -2,6 +2,7 @@
 
 mod connection;
 mod orders;
+mod progress;
 mod replay;
 mod tally;
 
@@ -16,11 +17,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use txshop_runtime::{backoff, server::raise_open_file_limit};
-use txshop_wire::{Code, Mode, Problem, Status, json};
+use txshop_wire::{Code, Mode, Problem, Status, json, scenario::FLAKY};
 use uuid::Uuid;
 
 pub use connection::{Pool, Sent};
 pub use orders::{Orders, Shape};
+pub use progress::Progress;
 pub use replay::read_orders;
 pub use tally::Summary;
 
@@ -168,6 +170,11 @@ impl Workload {
         };
         Ok((tally.summary(started.elapsed().max(scheduled)), notes))
     }
+}
+
+/// For [`Workload::faults`]: what a flaky network does to this share of the orders.
+pub fn flaky_faults(share: f64) -> (f64, Vec<String>) {
+    (share, FLAKY.iter().map(|scenario| scenario.fault.to_owned()).collect())
 }
 
 struct Sender {

@@ -7,6 +7,10 @@ use serde::Serialize;
 use txshop_wire::Status;
 
 use super::Heard;
+use crate::{
+    output::{self, figure},
+    say,
+};
 
 pub struct Tally {
     /// Microseconds of the committed, aborted, pending and failed.
@@ -37,12 +41,30 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn settled_per_second(&self) -> f64 {
-        self.committed.per_second + self.aborted.per_second
-    }
-
     pub fn sent(&self) -> u64 {
         self.committed.count + self.aborted.count + self.pending.count + self.failed.count
+    }
+
+    /// For measurements, which mean nothing if requests failed.
+    pub fn ensure_all_answered(&self) -> anyhow::Result<()> {
+        match self.failures.first_key_value() {
+            Some((failure, count)) => anyhow::bail!("{count} orders failed during a measurement: {failure}"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn print(&self) {
+        let Summary { committed, aborted, pending, failed, .. } = self;
+        let kinds = [("committed", committed), ("aborted", aborted), ("pending", pending), ("failed", failed)];
+        let rows = kinds.map(|(name, kind)| {
+            let timings = [kind.per_second, kind.p50_ms, kind.p99_ms, kind.max_ms]
+                .map(|value| if kind.count > 0 { figure(value) } else { "-".into() });
+            [name.to_owned(), figure(kind.count as f64)].into_iter().chain(timings).collect()
+        });
+        let title = format!("in {:.1} s", self.seconds);
+        say!("{}", output::table(&[&title, "orders", "a second", "p50 ms", "p99 ms", "max ms"], rows));
+        self.reasons.iter().for_each(|(reason, count)| say!("aborted: {count} × {reason}"));
+        self.failures.iter().for_each(|(failure, count)| say!("failed: {count} × {failure}"));
     }
 }
 

@@ -1,0 +1,90 @@
+//! What has been measured so far.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use clap::ValueEnum;
+use serde::Serialize;
+use txshop_wire::Mode;
+
+use super::Metric;
+use crate::{shop::Shop, spread::Spread};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scenario {
+    Steady,
+    FlashSale,
+    SlowPayment,
+    Flaky,
+    Outage,
+}
+
+/// One condition within a scenario, such as a share of declined payments.
+#[derive(Serialize)]
+pub struct Setting {
+    pub scenario: Scenario,
+    pub name: String,
+    /// The figure that this scenario varies, for its chart.
+    pub level: f64,
+    pub modes: BTreeMap<Mode, BTreeMap<Metric, Spread>>,
+    /// Steady load only: committed orders a second and p99 in ms, at each rising rate.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub curves: BTreeMap<Mode, Vec<(Spread, Spread)>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Results {
+    pub settings: Vec<Setting>,
+    pub audits: u64,
+    pub failed_audits: Vec<String>,
+    /// What could not be measured, and why.
+    pub omissions: Vec<String>,
+    /// On a shop that others use too, unfinished orders may be theirs.
+    #[serde(skip)]
+    pub must_settle: bool,
+}
+
+impl Results {
+    pub fn setting(&mut self, scenario: Scenario, name: &str, level: f64) -> &mut Setting {
+        let known = self.settings.iter().position(|setting| setting.scenario == scenario && setting.name == name);
+        let index = known.unwrap_or_else(|| {
+            self.settings.push(Setting {
+                scenario,
+                name: name.into(),
+                level,
+                modes: BTreeMap::new(),
+                curves: BTreeMap::new(),
+            });
+            self.settings.len() - 1
+        });
+        &mut self.settings[index]
+    }
+
+    pub fn of(&self, scenario: Scenario) -> impl DoubleEndedIterator<Item = &Setting> + Clone {
+        self.settings.iter().filter(move |setting| setting.scenario == scenario)
+    }
+
+    /// Waits for the newest `orders` to settle, audits them, and gives how many were damaged.
+    pub async fn audit(&mut self, shop: &Shop, orders: u64, what: &str) -> anyhow::Result<u64> {
+        let audit = shop.audit_at_rest(u16::try_from(orders.max(1)).ok(), Duration::from_secs(30)).await?;
+        self.audits += 1;
+        self.failed_audits.extend(audit.violations.first().map(|finding| format!("{what}: {}", finding.detail)));
+        if self.must_settle && audit.settling > 0 {
+            self.failed_audits.push(format!("{what}: {} orders or messages never settled", audit.settling));
+        }
+        Ok(audit.violation_count + audit.unprotected_count)
+    }
+}
+
+impl Setting {
+    pub fn record(&mut self, mode: Mode, values: impl IntoIterator<Item = (Metric, f64)>) {
+        // A figure of no orders at all would otherwise be a perfect zero.
+        for (metric, value) in values.into_iter().filter(|(_, value)| value.is_finite()) {
+            self.modes.entry(mode).or_default().entry(metric).or_default().0.push(value);
+        }
+    }
+
+    pub fn get(&self, mode: Mode, metric: Metric) -> Option<&Spread> {
+        self.modes.get(&mode)?.get(&metric)
+    }
+}
