@@ -14,6 +14,7 @@ mod modes;
 mod open_order;
 mod recovery;
 mod retention;
+mod waves;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -26,6 +27,7 @@ use clap::Args;
 use sqlx::migrate::Migrator;
 use tokio_util::sync::CancellationToken;
 use txshop_runtime::{
+    batcher::cores,
     db::Database,
     guard::Guard,
     options::{DEFAULT_PORT, RoleOptions},
@@ -38,7 +40,7 @@ use uuid::Uuid;
 
 pub use flow::check_flow_file;
 
-use crate::{broker::Broker, flow::Flows, in_flight::InFlight, log::Log};
+use crate::{broker::Broker, flow::Flows, in_flight::InFlight, log::Log, waves::Waves};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations/coordinator");
 
@@ -66,6 +68,7 @@ struct Coordinator {
     log: Log,
     flows: Flows,
     in_flight: InFlight,
+    waves: Waves,
     broker: Broker,
     readiness: Readiness,
     /// Tells waiting clients that they will not hear the end from this process.
@@ -88,6 +91,7 @@ pub async fn serve(options: &RoleOptions, own: &CoordinatorOptions, forwarded: O
         log: Log::new(&database, id, max_batch),
         flows: Flows::new(own.flow.as_deref(), options)?,
         in_flight: InFlight::new(own.max_in_flight, max_batch),
+        waves: Waves::new(cores()),
         broker: Broker::new(&database, options)?,
         readiness: status.readiness.clone(),
         stopping: CancellationToken::new(),

@@ -1,6 +1,10 @@
 //! `POST /orders`.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     extract::State,
@@ -10,7 +14,8 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use tokio::{sync::oneshot, time::sleep};
+use futures::future::select;
+use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
 use txshop_runtime::{
     backoff,
     extract::{IDEMPOTENT_REPLAYED, Whole, header, idempotency_key, list_header},
@@ -65,32 +70,37 @@ pub async fn place_order(State(coordinator): Shared, Whole(headers, body): Whole
     let order = Arc::new(OpenOrder::accept(request, terms, Arc::clone(&coordinator.flows.current)));
     let driver = Driver { coordinator: Arc::clone(&coordinator), order: Arc::clone(&order) };
 
-    match (start(driver, key, bytes).await?, key) {
+    let (driving, begun) = start(driver, key, bytes);
+    // One wait for both the log and the end, so that a quick order wakes its connection only once.
+    wait_at_most(&coordinator, patience, select(driving, pin!(order.settled.wait()))).await;
+    match (begun.await.unwrap_or_else(|_| Err(Code::OutcomeUnknown.because("the order's task has died")))?, key) {
         (Begun::KeyTaken, Some(key)) => {
             drop(order);
             Box::pin(replay(&coordinator, key, patience)).await
         }
-        _ => {
-            wait_at_most(&coordinator, patience, order.settled.wait()).await;
-            Ok(order.settled.get().map_or_else(|| respond(&order.view()), respond))
-        }
+        _ => Ok(order.settled.get().map_or_else(|| respond(&order.view()), respond)),
     }
 }
 
 /// Logs the order and drives it, in a task of its own: axum drops a handler whose client has left.
-async fn start(driver: Driver, key: Option<Key>, bytes: usize) -> Result<Begun, Problem> {
+fn start(
+    driver: Driver,
+    key: Option<Key>,
+    bytes: usize,
+) -> (JoinHandle<()>, oneshot::Receiver<Result<Begun, Problem>>) {
     let slot = driver.coordinator.in_flight.enter(&driver.order);
+    let (rider, wave) = driver.coordinator.waves.join(Instant::now());
     let (report, begun) = oneshot::channel();
-    tokio::spawn(async move {
-        let begun = driver.coordinator.log.begin(Arc::clone(&driver.order), key, bytes).await;
+    let driving = tokio::spawn(async move {
+        let begun = driver.coordinator.log.begin(Arc::clone(&driver.order), key, bytes, wave).await;
         let is_ours = matches!(begun, Ok(Begun::New));
         let _ = report.send(begun);
         if is_ours {
             modes::drive(&driver).await;
         }
-        drop(slot);
+        drop((slot, rider));
     });
-    begun.await.unwrap_or_else(|_| Err(Code::OutcomeUnknown.because("the order's task has died")))
+    (driving, begun)
 }
 
 /// The earlier order may be on any coordinator, so this falls back on the log.

@@ -107,8 +107,14 @@ impl Log {
     }
 
     /// It is tried once. If the row landed although this failed, the next tick finds it without a driver.
-    pub async fn begin(&self, order: Arc<OpenOrder>, key: Option<Key>, bytes: usize) -> Result<Begun, Problem> {
-        let begun = self.begin.submit(Beginning { order, owner: self.owner, key }, bytes).await;
+    pub async fn begin(
+        &self,
+        order: Arc<OpenOrder>,
+        key: Option<Key>,
+        bytes: usize,
+        wave: Option<usize>,
+    ) -> Result<Begun, Problem> {
+        let begun = self.begin.submit_in_wave(Beginning { order, owner: self.owner, key }, bytes, wave).await;
         begun.map_err(|problem| problem.after_trying("the order"))
     }
 

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use sqlx::{AssertSqlSafe, PgConnection};
+use sqlx::{AssertSqlSafe, FromRow, PgConnection, postgres::PgRow};
 use txshop_runtime::db::column;
 use txshop_wire::{Code, Name, Problem};
 
@@ -15,7 +15,7 @@ use crate::barrier::Effect;
 /// A service's statements about its rows.
 #[derive(Clone, Copy)]
 pub struct HoldingsSql {
-    /// Gives the columns of [`Holding`] for the names in `$1`, in order of name.
+    /// Gives name, available, frozen, taken and price for the names in `$1`, in order of name.
     pub select: &'static str,
     /// Takes arrays of name, available, frozen and taken.
     pub update: &'static str,
@@ -23,7 +23,7 @@ pub struct HoldingsSql {
     pub imbalances: &'static str,
 }
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct Holding {
     name: Name,
     pub available: i64,
@@ -31,8 +31,15 @@ pub struct Holding {
     taken: i64,
     /// Of one unit, for rows that are sold.
     pub price_cents: Option<i64>,
-    #[sqlx(skip)]
     changed: bool,
+}
+
+/// By position, since finding five columns by name for every row shows in a profile.
+impl FromRow<'_, PgRow> for Holding {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let (name, available, frozen, taken, price_cents) = FromRow::from_row(row)?;
+        Ok(Self { name, available, frozen, taken, price_cents, changed: false })
+    }
 }
 
 /// What to do about rows that someone else has locked.

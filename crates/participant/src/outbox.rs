@@ -31,7 +31,7 @@ impl Outbox {
     }
 
     /// Inside the business transaction.
-    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Queued>> {
+    pub async fn write(&self, transaction: &mut PgConnection, messages: Vec<Message>) -> sqlx::Result<Vec<Queued>> {
         if messages.is_empty() { Ok(Vec::new()) } else { self.queue.insert(transaction, messages).await }
     }
 

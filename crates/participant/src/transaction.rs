@@ -129,7 +129,7 @@ async fn write(
     if let Some(table) = &participant.table {
         table.store(connection, &draft.holdings).await?;
     }
-    let outbox = participant.outbox.write(connection, &draft.outbox).await?;
+    let outbox = participant.outbox.write(connection, draft.outbox).await?;
     let half_message = participant.producer.send_half(connection, draft.mq).await?;
     Ok(Written { endings, outbox, half_message })
 }

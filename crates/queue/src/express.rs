@@ -27,10 +27,10 @@ const REPORT: &str = "
 /// A row that has just been inserted.
 #[derive(sqlx::FromRow)]
 pub struct Queued {
-    id: i64,
+    pub(crate) id: i64,
     pub(crate) destination: Role,
     pub(crate) alone: bool,
-    call: String,
+    pub(crate) call: String,
 }
 
 /// The ids that were taken, and those that were not.

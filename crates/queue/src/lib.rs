@@ -10,7 +10,11 @@ mod relay;
 use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, postgres::PgArguments, query::QueryAs};
+use sqlx::{
+    AssertSqlSafe, FromRow, PgConnection, PgPool, Postgres,
+    postgres::{PgArguments, PgRow},
+    query::QueryAs,
+};
 use tokio::sync::Notify;
 use txshop_runtime::{
     db::{Database, column},
@@ -65,26 +69,37 @@ impl Queue {
     }
 
     /// Adds messages as part of the caller's transaction. Call [`Self::committed`] once it has.
-    pub async fn insert(&self, connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Queued>> {
+    pub async fn insert(&self, connection: &mut PgConnection, messages: Vec<Message>) -> sqlx::Result<Vec<Queued>> {
         let new = "new AS (SELECT unnest($2::shop_role[]), unnest($3::uuid[]), unnest($4::bool[]), unnest($5::text[]))";
-        self.insert_from(new)
-            .bind(column(messages, |message| message.destination))
-            .bind(column(messages, |message| message.tx_id))
-            .bind(column(messages, |message| message.alone))
-            .bind(column(messages, |message| &message.call))
-            .fetch_all(connection)
-            .await
+        let insert = self
+            .insert_returning(new, "id")
+            .bind(column(&messages, |message| message.destination))
+            .bind(column(&messages, |message| message.tx_id))
+            .bind(column(&messages, |message| message.alone))
+            .bind(column(&messages, |message| &message.call));
+        // The sequence numbers the rows in the order of the arrays.
+        let mut ids: Vec<(i64,)> = insert.fetch_all(connection).await?;
+        ids.sort_unstable();
+        let queued = |((id,), Message { destination, alone, call, .. })| Queued { id, destination, alone, call };
+        Ok(ids.into_iter().zip(messages).map(queued).collect())
     }
 
     /// The same, for messages that `with` selects as `new`, in the order of [`Message`]'s fields. Its
     /// parameters start at `$2`.
     pub fn insert_from(&self, with: &'static str) -> QueryAs<'static, Postgres, Queued, PgArguments> {
+        self.insert_returning(with, "id, destination, alone, call")
+    }
+
+    fn insert_returning<T>(&self, with: &str, columns: &str) -> QueryAs<'static, Postgres, T, PgArguments>
+    where
+        T: for<'r> FromRow<'r, PgRow>,
+    {
         let insert = format!(
             "WITH {with}
              INSERT INTO messages (destination, tx_id, alone, call, due_at)
              SELECT *, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
              FROM new AS message (destination, tx_id, alone, call)
-             RETURNING id, destination, alone, call"
+             RETURNING {columns}"
         );
         let head_start = if self.express_lines().next().is_some() { express::HEAD_START } else { Duration::ZERO };
         sqlx::query_as(AssertSqlSafe(insert)).bind(head_start.as_secs_f64())

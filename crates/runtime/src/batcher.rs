@@ -1,16 +1,21 @@
-//! Take whatever is waiting, and never wait for more: an idle system adds no delay, and a busy one
-//! pays for one round trip and one commit a batch.
+//! Take whatever is waiting: an idle system adds no delay, and a busy one pays for one round trip and
+//! one commit a batch. It waits for more only where a caller knows that more are coming.
 
-use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
 use txshop_wire::{Code, Problem};
 
 /// A batch is closed once it holds this much, so it is at most one job larger.
 pub const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_WAITING_JOBS: usize = 32_768;
+/// The longest wait for a wave to fill.
+const WAVE_PATIENCE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -22,9 +27,12 @@ pub struct Limits {
 impl Limits {
     /// One batch at a time makes the largest batches. Unbatched work needs concurrency instead.
     pub fn for_max_batch(max_batch: usize) -> Self {
-        let cores = std::thread::available_parallelism().map_or(2, usize::from);
-        Self { max_batch, lanes: ((4 * cores).min(16) / max_batch).max(1) }
+        Self { max_batch, lanes: ((4 * cores()).min(16) / max_batch).max(1) }
     }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(2, usize::from)
 }
 
 pub struct Job<I, O> {
@@ -87,11 +95,21 @@ pub struct Batcher<I, O> {
     work: Work<I, O>,
     sizes: metrics::Histogram,
     queue: Mutex<Queue<I, O>>,
+    wave_is_full: Notify,
 }
 
 struct Queue<I, O> {
     waiting: VecDeque<Job<I, O>>,
     busy_lanes: usize,
+    /// The size of batch that the latest job asked for.
+    wave: Option<usize>,
+}
+
+impl<I, O> Queue<I, O> {
+    /// Nearly full will do: waves that keep coming round are never exactly equal.
+    fn awaits_more(&self) -> bool {
+        !self.waiting.is_empty() && self.wave.is_some_and(|wave| self.waiting.len() < wave - wave / 16)
+    }
 }
 
 impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
@@ -104,12 +122,23 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             limits,
             work: Box::new(move |jobs| work(jobs).boxed()),
             sizes: metrics::histogram!("txshop_batch_size", "lane" => name.to_owned()),
-            queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_lanes: 0 }),
+            queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_lanes: 0, wave: None }),
+            wave_is_full: Notify::new(),
         })
     }
 
     /// Queues the job at once. Dropping the future withdraws it, unless its batch has started.
     pub fn submit(self: &Arc<Self>, input: I, bytes: usize) -> impl Future<Output = Result<O, Problem>> + use<I, O> {
+        self.submit_in_wave(input, bytes, None)
+    }
+
+    /// With a `wave`, batches are cut to that size, and a smaller one waits a moment to fill up.
+    pub fn submit_in_wave(
+        self: &Arc<Self>,
+        input: I,
+        bytes: usize,
+        wave: Option<usize>,
+    ) -> impl Future<Output = Result<O, Problem>> + use<I, O> {
         let (reply, result) = oneshot::channel();
         let job = Job { input, bytes, reply };
         let mut queue = self.queue.lock();
@@ -117,6 +146,11 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             job.answer(Err(Code::Overloaded.because("too many calls are waiting")));
         } else {
             queue.waiting.push_back(job);
+            let had_wave =
+                std::mem::replace(&mut queue.wave, wave.map(|wave| wave.clamp(1, self.limits.max_batch))).is_some();
+            if had_wave && !queue.awaits_more() {
+                self.wave_is_full.notify_waiters();
+            }
             if queue.busy_lanes < self.limits.lanes {
                 queue.busy_lanes += 1;
                 tokio::spawn(Arc::clone(self).run_lane());
@@ -126,7 +160,12 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     }
 
     async fn run_lane(self: Arc<Self>) {
-        while let Some(batch) = self.next_batch() {
+        loop {
+            let wave_is_full = self.wave_is_full.notified();
+            if self.queue.lock().awaits_more() {
+                let _ = timeout(WAVE_PATIENCE, wave_is_full).await;
+            }
+            let Some(batch) = self.next_batch() else { return };
             self.sizes.record(batch.len() as f64);
             // A panic fails its own batch, and the lane goes on.
             let _ = AssertUnwindSafe((self.work)(batch)).catch_unwind().await;
@@ -136,9 +175,10 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     /// Gives the lane up when nothing is waiting.
     fn next_batch(&self) -> Option<Vec<Job<I, O>>> {
         let mut queue = self.queue.lock();
-        let mut batch = Vec::with_capacity(queue.waiting.len().min(self.limits.max_batch));
+        let most = queue.wave.unwrap_or(self.limits.max_batch);
+        let mut batch = Vec::with_capacity(queue.waiting.len().min(most));
         let mut bytes = 0;
-        while batch.len() < self.limits.max_batch
+        while batch.len() < most
             && bytes < MAX_BATCH_BYTES
             && let Some(job) = queue.waiting.pop_front()
         {
@@ -177,6 +217,17 @@ mod tests {
         assert_eq!(by_count, [Ok(3), Ok(3), Ok(3), Ok(1)]);
         let by_bytes = join_all((0..3).map(|job| batcher.submit(job, MAX_BATCH_BYTES / 2))).await;
         assert_eq!(by_bytes, [Ok(2), Ok(2), Ok(1)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wave_waits_until_it_is_full_but_not_for_ever() {
+        let (batcher, start) = (sizer(9), tokio::time::Instant::now());
+        let submit = |jobs: u32| join_all((0..jobs).map(|job| batcher.submit_in_wave(job, 1, Some(3))));
+        let early = submit(2);
+        tokio::time::sleep(WAVE_PATIENCE / 2).await;
+        let late = submit(2);
+        assert_eq!((early.await, start.elapsed()), (vec![Ok(3); 2], WAVE_PATIENCE / 2));
+        assert_eq!((late.await, start.elapsed()), (vec![Ok(3), Ok(1)], WAVE_PATIENCE * 3 / 2));
     }
 
     #[tokio::test]

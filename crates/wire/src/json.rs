@@ -27,5 +27,8 @@ pub fn parse_text<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
 
 #[expect(clippy::expect_used, reason = "only a map with non-string keys fails, whatever it holds")]
 pub fn text(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("wire types serialise")
+    // Room for a typical call or order: growing a buffer costs more than filling it.
+    let mut bytes = Vec::with_capacity(512);
+    serde_json::to_writer(&mut bytes, value).expect("wire types serialise");
+    String::from_utf8(bytes).expect("JSON is UTF-8")
 }

@@ -149,6 +149,8 @@ impl Home {
         self.hand_over(&password_file)?;
         let mut initdb = self.command("initdb");
         initdb.args(["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
+        // Every commit waits while a new segment is filled with zeros: some 40 ms for the usual 16 MB.
+        initdb.arg("--wal-segsize=2");
         initdb.arg("--pwfile").arg(self.inside.join("password")).arg(self.inside.join("unfinished"));
         supervisor.adopt(&mut initdb);
         let output = initdb.output().await.with_context(|| format!("cannot run initdb in {}", self.bin.display()))?;

@@ -11,8 +11,7 @@ static MIGRATIONS: Migrator = sqlx::migrate!("../../migrations/payment");
 
 const ACCOUNTS: HoldingsSql = HoldingsSql {
     select: "
-        SELECT customer AS name, balance_cents AS available, frozen_cents AS frozen, spent_cents AS taken,
-               NULL::int8 AS price_cents
+        SELECT customer, balance_cents, frozen_cents, spent_cents, NULL::int8 AS price_cents
         FROM accounts WHERE customer = ANY($1) ORDER BY customer",
     update: "
         UPDATE accounts SET balance_cents = change.balance, frozen_cents = change.frozen, spent_cents = change.spent

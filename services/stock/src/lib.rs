@@ -11,8 +11,7 @@ static MIGRATIONS: Migrator = sqlx::migrate!("../../migrations/stock");
 
 const PRODUCTS: HoldingsSql = HoldingsSql {
     select: "
-        SELECT sku AS name, available, frozen, sold AS taken, price_cents
-        FROM products WHERE sku = ANY($1) ORDER BY sku",
+        SELECT sku, available, frozen, sold, price_cents FROM products WHERE sku = ANY($1) ORDER BY sku",
     update: "
         UPDATE products SET available = change.available, frozen = change.frozen, sold = change.sold
         FROM (SELECT unnest($1::text[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]))
