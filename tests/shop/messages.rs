@@ -48,7 +48,42 @@ async fn three_relays_at_once_apply_each_message_once_and_purge_it() {
                 .all(|reply| reply.status == 201)
         );
         assert_eq!(shop.held(&goods).await, [0, 200, 0, 200]);
-        until("the outbox is empty", async || shop.count("stock", "messages").await == 0).await;
+        until("the outbox is empty", async || shop.count("stock", "undelivered_messages").await == 0).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn of_a_parcel_only_what_was_not_taken_is_sent_again() {
+    with_shop(&[], async |shop| {
+        let (free, locked, id) = (shop.goods(0, 900).await, shop.goods(0, 900).await, Uuid::new_v4());
+        let mut both = half(id, &free);
+        both["messages"].as_array_mut().unwrap().push(half(Uuid::new_v4(), &locked)["messages"][0].take());
+        let gate = shop.gate_payment(&locked).await;
+        shop.sql("stock", &format!("INSERT INTO verdicts VALUES ('{id}', true)")).await;
+        shop.post("/internal/half", &[], &both).await;
+        shop.post("/internal/verdict", &[], &json!({"id": id, "committed": true})).await;
+        shop.until_blocked("payment", "SELECT customer").await;
+        until("one is left", async || shop.count("coordinator", "undelivered_messages").await == 1).await;
+        assert_eq!((shop.held(&free).await[3], shop.held(&locked).await[3]), (1, 0));
+        gate.open().await;
+        until("it follows", async || shop.held(&locked).await[3] == 1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_parcel_that_its_sender_left_behind_is_delivered_but_for_what_was_taken() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(0, 900).await;
+        let calls = [(); 3].map(|()| format!("'{}'", action("saga", &goods, Uuid::new_v4()))).join(",");
+        let insert = format!(
+            "INSERT INTO parcels (due_at, destination, alone, taken, tx_ids, calls)
+             VALUES (now(), 'payment', false, '{{f,t,f}}', array_fill(gen_random_uuid(), '{{3}}'), ARRAY[{calls}])"
+        );
+        shop.sql("stock", &insert).await;
+        shop.assert_at_rest().await;
+        assert_eq!(shop.held(&goods).await[3], 2);
     })
     .await;
 }

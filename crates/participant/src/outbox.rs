@@ -14,7 +14,7 @@
 use std::time::Duration;
 
 use sqlx::PgConnection;
-use txshop_queue::{Queue, Queued};
+use txshop_queue::{Parcel, Queue};
 use txshop_runtime::{db::Database, options::RoleOptions};
 use txshop_wire::{Role, message::Message};
 
@@ -31,12 +31,12 @@ impl Outbox {
     }
 
     /// Inside the business transaction.
-    pub async fn write(&self, transaction: &mut PgConnection, messages: Vec<Message>) -> sqlx::Result<Vec<Queued>> {
+    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Parcel>> {
         if messages.is_empty() { Ok(Vec::new()) } else { self.queue.insert(transaction, messages).await }
     }
 
     /// After its commit. If this is never reached, the relay's poll finds the messages.
-    pub fn committed(&self, messages: Vec<Queued>) {
-        self.queue.committed(messages);
+    pub fn committed(&self, parcels: Vec<Parcel>) {
+        self.queue.committed(parcels);
     }
 }

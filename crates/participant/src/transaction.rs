@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{Connection, PgConnection};
-use txshop_queue::Queued;
+use txshop_queue::Parcel;
 use txshop_runtime::sabotage::crash_if_asked;
 use txshop_wire::{Answer, Code, Done, Mode, Outcome, Problem, Step, fault::CrashPoint, message::Message};
 use uuid::Uuid;
@@ -34,7 +34,7 @@ struct Draft<'a> {
 /// A batch, written but not yet committed.
 struct Written {
     endings: Vec<Ending>,
-    outbox: Vec<Queued>,
+    outbox: Vec<Parcel>,
     half_message: Option<Uuid>,
 }
 
@@ -129,7 +129,7 @@ async fn write(
     if let Some(table) = &participant.table {
         table.store(connection, &draft.holdings).await?;
     }
-    let outbox = participant.outbox.write(connection, draft.outbox).await?;
+    let outbox = participant.outbox.write(connection, &draft.outbox).await?;
     let half_message = participant.producer.send_half(connection, draft.mq).await?;
     Ok(Written { endings, outbox, half_message })
 }

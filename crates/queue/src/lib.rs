@@ -1,7 +1,9 @@
-//! A table of messages and the relay that empties it. Each service's outbox is one, and so is the
-//! broker's list of committed messages.
+//! A durable queue of messages. Each service's outbox is one, and so is the broker's list of committed
+//! messages.
 //!
-//! Delivery is at least once: a row goes only when its receiver has answered for it.
+//! A transaction writes its messages as a parcel for each destination, and `express` sends them as soon
+//! as it has committed. Whatever that leaves, the `relay` unpacks and retries message by message.
+//! Delivery is at least once: a message goes only when its receiver has answered for it.
 
 mod detour;
 mod express;
@@ -10,11 +12,7 @@ mod relay;
 use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
-use sqlx::{
-    AssertSqlSafe, FromRow, PgConnection, PgPool, Postgres,
-    postgres::{PgArguments, PgRow},
-    query::QueryAs,
-};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, postgres::PgArguments, query::QueryAs};
 use tokio::sync::Notify;
 use txshop_runtime::{
     db::{Database, column},
@@ -27,7 +25,7 @@ use txshop_wire::{
 };
 use uuid::Uuid;
 
-pub use express::Queued;
+pub use express::Parcel;
 
 use crate::{express::Express, relay::Relay};
 
@@ -45,7 +43,7 @@ impl Queue {
         destinations: impl IntoIterator<Item = Role>,
         poll_only: Option<Duration>,
     ) -> anyhow::Result<Self> {
-        let churn = database.vacuum_as_it_churns("messages");
+        let churn = database.vacuum_as_it_churns("parcels, messages");
         let max_batch = usize::from(options.tuning.max_batch);
         let mut lines = Vec::new();
         for destination in destinations {
@@ -69,37 +67,27 @@ impl Queue {
     }
 
     /// Adds messages as part of the caller's transaction. Call [`Self::committed`] once it has.
-    pub async fn insert(&self, connection: &mut PgConnection, messages: Vec<Message>) -> sqlx::Result<Vec<Queued>> {
+    pub async fn insert(&self, connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Parcel>> {
         let new = "new AS (SELECT unnest($2::shop_role[]), unnest($3::uuid[]), unnest($4::bool[]), unnest($5::text[]))";
-        let insert = self
-            .insert_returning(new, "id")
-            .bind(column(&messages, |message| message.destination))
-            .bind(column(&messages, |message| message.tx_id))
-            .bind(column(&messages, |message| message.alone))
-            .bind(column(&messages, |message| &message.call));
-        // The sequence numbers the rows in the order of the arrays.
-        let mut ids: Vec<(i64,)> = insert.fetch_all(connection).await?;
-        ids.sort_unstable();
-        let queued = |((id,), Message { destination, alone, call, .. })| Queued { id, destination, alone, call };
-        Ok(ids.into_iter().zip(messages).map(queued).collect())
+        self.insert_from(new)
+            .bind(column(messages, |message| message.destination))
+            .bind(column(messages, |message| message.tx_id))
+            .bind(column(messages, |message| message.alone))
+            .bind(column(messages, |message| &message.call))
+            .fetch_all(connection)
+            .await
     }
 
     /// The same, for messages that `with` selects as `new`, in the order of [`Message`]'s fields. Its
     /// parameters start at `$2`.
-    pub fn insert_from(&self, with: &'static str) -> QueryAs<'static, Postgres, Queued, PgArguments> {
-        self.insert_returning(with, "id, destination, alone, call")
-    }
-
-    fn insert_returning<T>(&self, with: &str, columns: &str) -> QueryAs<'static, Postgres, T, PgArguments>
-    where
-        T: for<'r> FromRow<'r, PgRow>,
-    {
+    pub fn insert_from(&self, with: &'static str) -> QueryAs<'static, Postgres, Parcel, PgArguments> {
         let insert = format!(
             "WITH {with}
-             INSERT INTO messages (destination, tx_id, alone, call, due_at)
-             SELECT *, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
-             FROM new AS message (destination, tx_id, alone, call)
-             RETURNING {columns}"
+             INSERT INTO parcels (destination, alone, tx_ids, calls, due_at)
+             SELECT destination, alone, array_agg(tx_id), array_agg(call),
+                    CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
+             FROM new AS message (destination, tx_id, alone, call) GROUP BY destination, alone
+             RETURNING id, destination, alone, calls"
         );
         let head_start = if self.express_lines().next().is_some() { express::HEAD_START } else { Duration::ZERO };
         sqlx::query_as(AssertSqlSafe(insert)).bind(head_start.as_secs_f64())
@@ -109,21 +97,18 @@ impl Queue {
         self.lines.iter().filter(|line| line.relay.poll_only.is_none())
     }
 
-    pub fn committed(&self, mut messages: Vec<Queued>) {
-        for line in self.express_lines() {
-            let ours = messages.extract_if(.., |message| message.destination == line.relay.destination);
-            let (alone, together): (Vec<Queued>, Vec<Queued>) = ours.partition(|message| message.alone);
-            if !alone.is_empty() {
-                line.relay.wake.notify_one();
-            }
-            if !together.is_empty() {
-                line.deliver(together);
+    pub fn committed(&self, parcels: Vec<Parcel>) {
+        for parcel in parcels {
+            match self.express_lines().find(|line| line.relay.destination == parcel.destination) {
+                Some(line) if parcel.alone => line.relay.wake.notify_one(),
+                Some(line) => line.deliver(parcel),
+                None => {}
             }
         }
     }
 
     pub async fn count(&self) -> Result<u64, Problem> {
-        let count: i64 = sqlx::query_scalar("SELECT count(*) FROM messages").fetch_one(&self.pool).await?;
+        let count: i64 = sqlx::query_scalar("SELECT count(*) FROM undelivered_messages").fetch_one(&self.pool).await?;
         Ok(count.unsigned_abs())
     }
 
@@ -139,7 +124,7 @@ impl Queue {
         let rows: Vec<Row> = sqlx::query_as(
             "SELECT tx_id, created_at, call, nullif(attempts, 0) AS attempts, last_error,
                     CASE WHEN last_error IS NOT NULL THEN due_at END AS next_retry_at
-             FROM messages WHERE tx_id = ANY($1)",
+             FROM undelivered_messages WHERE tx_id = ANY($1)",
         )
         .bind(tx_ids)
         .fetch_all(&self.pool)

@@ -23,6 +23,21 @@ use crate::detour::Detour;
 const FALLBACK_POLL: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(20);
 
+/// From here on each message has its own row, with its own attempts and back-off.
+const UNPACK: &str = "
+    WITH due AS (
+        DELETE FROM parcels WHERE id = ANY(ARRAY(
+            SELECT id FROM parcels WHERE destination = $1 AND due_at <= now() FOR UPDATE SKIP LOCKED
+        )) RETURNING *
+    )
+    INSERT INTO messages (destination, created_at, due_at, alone, tx_id, call)
+    SELECT destination, created_at, due_at, alone, tx_id, call
+    FROM due, unnest(tx_ids, calls, taken) AS packed (tx_id, call, is_taken) WHERE is_taken IS NOT TRUE";
+
+const SECONDS_UNTIL_DUE: &str = "
+    SELECT date_part('epoch', least((SELECT min(due_at) FROM parcels WHERE destination = $1),
+                                    (SELECT min(due_at) FROM messages WHERE destination = $1)) - now())";
+
 /// The claim deletes the rows, in a transaction that commits only after the delivery: a crash in between
 /// brings them back. It keeps no cursor, which would skip rows that commit out of order.
 const CLAIM: &str = "
@@ -117,9 +132,8 @@ impl Relay {
     }
 
     async fn seconds_until_due(&self) -> Result<Option<f64>, Problem> {
-        let query = "SELECT date_part('epoch', min(due_at) - now()) FROM messages WHERE destination = $1";
         with_connection!(self.connections, |connection| {
-            sqlx::query_scalar(query).bind(self.destination).fetch_one(connection)
+            sqlx::query_scalar(SECONDS_UNTIL_DUE).bind(self.destination).fetch_one(connection)
         })
         .await
     }
@@ -142,6 +156,7 @@ impl Relay {
     }
 
     async fn deliver_batch(self: &Arc<Self>, connection: &mut PgConnection) -> Result<Round, Problem> {
+        sqlx::query(UNPACK).bind(self.destination).execute(&mut *connection).await?;
         let mut transaction = connection.begin().await?;
         let claim =
             sqlx::query_as(CLAIM).bind(self.destination).bind(self.max_batch as i64).bind(MAX_BATCH_BYTES as i64);

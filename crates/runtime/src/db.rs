@@ -100,9 +100,9 @@ impl Database {
         }
     }
 
-    /// Keeps a queue-like table small. Autovacuum comes once a minute, by when such a table holds a
+    /// Keeps queue-like tables small. Autovacuum comes once a minute, by when such a table holds a
     /// million dead rows. Whoever deletes rows adds them to the returned count.
-    pub fn vacuum_as_it_churns(&self, table: &'static str) -> Churn {
+    pub fn vacuum_as_it_churns(&self, tables: &'static str) -> Churn {
         let (churn, pool) = (Churn::default(), self.pool.clone());
         let dead_rows = Arc::clone(&churn.0);
         tokio::spawn(async move {
@@ -110,9 +110,9 @@ impl Database {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 if dead_rows.load(Ordering::Relaxed) > 2_000 {
                     dead_rows.store(0, Ordering::Relaxed);
-                    let vacuum = format!("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE false) {table}");
+                    let vacuum = format!("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE false) {tables}");
                     if let Err(error) = pool.execute(AssertSqlSafe(vacuum)).await {
-                        tracing::warn!("cannot vacuum {table}: {error}");
+                        tracing::warn!("cannot vacuum {tables}: {error}");
                     }
                 }
             }
