@@ -30,7 +30,7 @@ x-settings: &settings
 # Postgres 18 keeps its data one directory further up: change the volumes along with the image.
 x-database: &database
   image: ${POSTGRES_IMAGE:-postgres:17-bookworm}
-  command: postgres -c max_prepared_transactions=1100 -c shared_buffers=256MB
+  command: postgres -c max_connections=200 -c max_prepared_transactions=1100 -c shared_buffers=256MB
   environment:
     POSTGRES_USER: txshop
     POSTGRES_PASSWORD: ${TXSHOP_DB_PASSWORD:-txshop}

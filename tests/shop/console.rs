@@ -131,6 +131,13 @@ async fn the_console_places_an_order_shows_a_compensation_and_survives_a_crash()
         until("it reconnects", async || browser.evaluate("document.getElementById('offline').hidden").await == true)
             .await;
 
+        browser.visit("/#/shop").await;
+        browser.sees("Accounts").await;
+        let button = "document.querySelectorAll('.supply button')[1]";
+        browser.evaluate(&format!("[1, 2, 3].map(() => {button}.click())")).await;
+        browser.sees("Added 100 to carol").await;
+        assert_eq!(shop.get("/accounts/carol").await.json["balance_cents"], 100);
+
         browser.visit("/#/compare").await;
         browser.sees("One order, every mode").await;
         browser.click("button.primary").await;

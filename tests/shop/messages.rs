@@ -89,6 +89,21 @@ async fn a_parcel_that_its_sender_left_behind_is_delivered_but_for_what_was_take
 }
 
 #[tokio::test]
+async fn an_outbox_from_before_parcels_is_migrated_and_delivered() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(9, 900).await;
+        let outage = shop.take_down("stock").unwrap();
+        shop.sql("stock", "DROP TABLE parcels CASCADE; DELETE FROM _sqlx_migrations WHERE version = 4").await;
+        shop.sql("stock", &enqueue(&action("saga", &goods, Uuid::new_v4()).to_string())).await;
+        drop(outage);
+        shop.until_ready("stock").await;
+        assert_eq!(shop.order("outbox", &[PATIENT], &goods.basket()).await.status, 201);
+        until("the old row is delivered too", async || shop.held(&goods).await[3] == 2).await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_undeliverable_message_is_visible_kept_and_in_nobodys_way() {
     with_shop(&[], async |shop| {
         shop.sql("stock", &enqueue("not even JSON")).await;

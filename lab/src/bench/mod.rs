@@ -30,7 +30,7 @@ const CLIENTS: usize = 256;
 #[derive(Args, Debug)]
 pub struct Options {
     /// How often each case is run
-    #[arg(long, env = "TXSHOP_ROUNDS", default_value_t = 3, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    #[arg(long, env = "TXSHOP_ROUNDS", default_value_t = 5, value_name = "N", value_parser = value_parser!(u8).range(1..))]
     rounds: u8,
     /// How long each run lasts
     #[arg(long, env = "TXSHOP_DURATION", default_value = "3s", value_parser = duration)]
