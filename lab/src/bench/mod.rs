@@ -2,6 +2,7 @@
 //! taken within a round.
 
 mod peer;
+mod stored;
 mod targets;
 mod wide;
 
@@ -67,16 +68,12 @@ struct Bench {
 pub async fn run(options: Options) -> anyhow::Result<bool> {
     let mut bench =
         Bench { duration: options.duration, figures: Figures::default(), bar: output::progress(options.rounds.into()) };
-    let full = match options.stored {
-        Some(orders) => Some(bench.fill(orders).await?),
-        None => None,
-    };
     for _ in 0..options.rounds {
         // A fresh shop each round, so that "empty" stays true. Its baselines share its Postgres.
         let batched = OwnShop::start(&[]).await?;
         let server = batched.part("postgres")?.database_url;
         let unbatched = OwnShop::start_on(&server, &["--max-batch=1", "--database-prefix=unbatched"]).await?;
-        bench.round(&batched, &unbatched.shop, full.as_ref().map(|full| &full.shop)).await?;
+        bench.round(&batched, &unbatched.shop).await?;
         if let Some(url) = &options.peer_url {
             bench.bar.set_message("the peer");
             let peer = Peer::start(url, options.peer_command.as_deref(), &batched).await?;
@@ -91,8 +88,9 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         }
         bench.bar.inc(1);
     }
-    if let Some(full) = &full {
-        wide::measure_reads(&mut bench, &full.shop, "full shop").await?;
+    // Last, because a full shop goes on vacuuming and writing back for minutes, beside whatever runs next.
+    if let Some(count) = options.stored {
+        stored::measure(&mut bench, count, options.rounds).await?;
     }
     bench.bar.finish_and_clear();
 
@@ -116,19 +114,13 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
 }
 
 impl Bench {
-    async fn round(&mut self, batched: &OwnShop, unbatched: &Shop, full: Option<&Shop>) -> anyhow::Result<()> {
+    async fn round(&mut self, batched: &OwnShop, unbatched: &Shop) -> anyhow::Result<()> {
         use targets::*;
         let (shop, spread) = (&batched.shop, Shape::default);
-        for shop in [shop, unbatched].into_iter().chain(full) {
-            let orders = Orders::create(shop, spread()).await?;
-            Workload::new(&orders, &[Mode::Saga], Pace::Clients(CLIENTS)).lasting(self.duration / 3).run(shop).await?;
-        }
+        self.warm_up(shop).await?;
+        self.warm_up(unbatched).await?;
         // The yardstick of most ratios runs three times, among the cases that are held against it.
         let mut sagas = vec![self.flat_out(shop, Mode::Saga, spread(), Keys::None).await?];
-        if let Some(full) = full {
-            let stored = self.flat_out(full, Mode::Saga, spread(), Keys::None).await?;
-            self.figures.add(SAGA_FULL, stored);
-        }
         let cases = [
             (ONE_SKU, shop, Mode::Saga, Shape { skus: 1, ..spread() }, Keys::None),
             (ONE_CUSTOMER, shop, Mode::Saga, Shape { customers: 1, ..spread() }, Keys::None),
@@ -189,18 +181,7 @@ impl Bench {
             .await
     }
 
-    /// Through the API, in tenths, which also shows whether long load decays.
-    async fn fill(&mut self, count: u64) -> anyhow::Result<OwnShop> {
-        let full = OwnShop::start(&[]).await?;
-        let orders = Orders::create(&full.shop, Shape::default()).await?;
-        for tenth in 1..=10 {
-            self.bar.set_message(format!("filling a shop: part {tenth} of 10"));
-            let summary = Workload::new(&orders, &[Mode::Saga], Pace::Clients(CLIENTS))
-                .of_count(count / 10)
-                .run(&full.shop)
-                .await?;
-            self.figures.add(&format!("orders/s, while filling, part {tenth:02}"), summary.committed.per_second);
-        }
-        Ok(full)
+    async fn warm_up(&self, shop: &Shop) -> anyhow::Result<()> {
+        self.saga_at(shop, Pace::Clients(CLIENTS), self.duration / 3).await.map(drop)
     }
 }

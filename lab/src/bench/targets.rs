@@ -8,6 +8,7 @@ use crate::spread::Spread;
 pub const SAGA: &str = "orders/s, saga";
 pub const SAGA_UNBATCHED: &str = "orders/s, saga, --max-batch 1";
 pub const SAGA_FULL: &str = "orders/s, saga, full shop";
+pub const SAGA_EMPTY: &str = "orders/s, saga, empty shop beside the full one";
 pub const ONE_SKU: &str = "orders/s, saga, one SKU";
 pub const ONE_CUSTOMER: &str = "orders/s, saga, one customer";
 pub const KEYED: &str = "orders/s, saga, with keys";
@@ -42,7 +43,7 @@ const TARGETS: [(&str, &str, Option<&str>, Bound); 14] = [
     ("outbox against Saga", OUTBOX, Some(SAGA), Bound::AtLeast(0.6)),
     ("mq against Saga", MQ, Some(SAGA), Bound::AtLeast(0.4)),
     ("xa against TCC with --max-batch 1", XA, Some(TCC_UNBATCHED), Bound::AtLeast(0.6)),
-    ("A full shop against an empty one", SAGA_FULL, Some(SAGA), Bound::AtLeast(0.85)),
+    ("A full shop against an empty one", SAGA_FULL, Some(SAGA_EMPTY), Bound::AtLeast(0.85)),
     // The two are the same code path, so "no worse" can only mean within the noise.
     ("One client's latency against --max-batch 1", ALONE, Some(ALONE_UNBATCHED), Bound::AtMost(1.05)),
     ("p99 against p50 at half of peak", HALF_P99, Some(HALF_P50), Bound::AtMost(4.0)),
