@@ -32,7 +32,7 @@ pub struct Options {
     /// Where report.html, report.md and report.json go
     #[arg(long, env = "TXSHOP_OUT", default_value = "report", value_name = "DIR")]
     out: PathBuf,
-    /// One short run of each scenario, in under 40 s, instead of about 7 minutes
+    /// One short run of each scenario, in under 40 s, instead of about 6 minutes
     #[arg(long, env = "TXSHOP_QUICK", value_parser = BoolishValueParser::new())]
     quick: bool,
     /// Only these modes, comma-separated [default: the five safe ones, and none on the flaky network]
