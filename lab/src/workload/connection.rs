@@ -1,5 +1,5 @@
 //! Keep-alive connections with no HTTP client on top. The generator shares its cores with what it
-//! measures, and a client library took twice as long over a request as all the rest of it.
+//! measures, so what a client library spends on a request is taken from the shop.
 
 use std::{io::ErrorKind, time::Duration};
 
