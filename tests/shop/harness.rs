@@ -268,6 +268,16 @@ impl Shop {
         self.gate("payment", &format!("SELECT FROM accounts WHERE customer = '{}' FOR UPDATE", goods.name)).await
     }
 
+    /// Holds every new account up just before it is inserted, for as long as it takes.
+    pub async fn gate_creations(&self) -> Gate {
+        let hold = "
+            CREATE OR REPLACE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
+                'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+            CREATE OR REPLACE TRIGGER creating BEFORE INSERT ON accounts EXECUTE FUNCTION hold()";
+        self.sql("payment", hold).await;
+        self.gate("payment", "SELECT pg_advisory_xact_lock(1)").await
+    }
+
     /// Until a statement of `part` that starts so is waiting for a lock.
     pub async fn until_blocked(&self, part: &str, start: &str) {
         let waiting = format!(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::harness::*;
@@ -165,11 +166,61 @@ async fn a_deposit_whose_answer_is_lost_says_that_it_may_have_happened() {
         let gate = shop.gate_payment(&goods).await;
         let (reply, ()) = tokio::join!(shop.post(&target, &[], &five), async {
             shop.until_blocked("payment", "UPDATE accounts").await;
-            shop.signal("payment", nix::sys::signal::Signal::SIGKILL).unwrap();
+            shop.signal("payment", Signal::SIGKILL).unwrap();
         });
         assert_eq!(reply.brief(), "503 outcome_unknown");
+        assert!(reply.json["detail"].as_str().unwrap().contains("under the same Idempotency-Key"));
         gate.open().await;
         shop.until_ready("payment").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_creation_whose_answer_is_lost_does_not_ask_for_a_key() {
+    with_shop(&[], async |shop| {
+        let cut_connection = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'advisory'";
+        for (customer, is_killed) in [("dora", false), ("emil", true)] {
+            let (gate, account) = (shop.gate_creations().await, json!({"customer": customer, "balance_cents": 1}));
+            let (reply, ()) = tokio::join!(shop.post("/accounts", &[], &account), async {
+                shop.until_blocked("payment", "INSERT INTO accounts").await;
+                if is_killed {
+                    shop.signal("payment", Signal::SIGKILL).unwrap()
+                } else {
+                    shop.sql("payment", cut_connection).await
+                }
+            });
+            let detail = reply.json["detail"].as_str().unwrap();
+            assert_eq!(reply.brief(), "503 outcome_unknown");
+            assert!(detail.contains("expect 409") && !detail.contains("Idempotency-Key"), "{detail}");
+            gate.open().await;
+        }
+        shop.until_ready("payment").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn deposits_to_a_locked_account_leave_connections_for_reads() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(0, 0).await;
+        let (target, five) = (format!("/accounts/{}/deposit", goods.name), json!({"amount_cents": 5}));
+        let (gate, mut most_waiting) = (shop.gate_payment(&goods).await, 0);
+        let watch = async {
+            loop {
+                let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+                most_waiting = most_waiting.max(shop.count("payment", waiting).await);
+                assert_eq!(shop.get("/accounts/alice").await.status, 200);
+            }
+        };
+        tokio::select! {
+            replies = join_all((0..6).map(|_| shop.post(&target, &[], &five))) => {
+                assert!(replies.iter().all(|reply| reply.brief() == "503 busy"), "{replies:?}");
+            }
+            () = watch => {}
+        }
+        assert_eq!(most_waiting, 3);
+        gate.open().await;
     })
     .await;
 }

@@ -10,8 +10,8 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use txshop_runtime::extract::{IDEMPOTENT_REPLAYED, Path};
-use txshop_wire::{Code, Name, Problem, Role};
+use txshop_runtime::extract::{IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, Path};
+use txshop_wire::{Code, Name, Problem, Role, Write};
 
 use super::Shared;
 use crate::Coordinator;
@@ -52,16 +52,18 @@ async fn forward(
         return Err(Code::NotFound.because(format!("nothing is called \"{dots}\"")));
     }
     let query: Vec<_> = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes()).collect();
-    let writes = method == Method::POST;
+    let write = (method == Method::POST).then_some(if path.len() == 1 { Write::Creation } else { Write::Addition });
     let sent = coordinator.flows.service(owner).send(method, path, |request| {
-        let keys = headers.get_all("idempotency-key").iter();
-        keys.fold(request, |request, key| request.header("idempotency-key", key))
+        let keys = headers.get_all(IDEMPOTENCY_KEY).iter();
+        keys.fold(request, |request, key| request.header(IDEMPOTENCY_KEY, key))
             .query(&query)
             .body(body)
             .timeout(TIMEOUT)
     });
-    let (status, answered, body) =
-        sent.await.map_err(|problem| if writes { problem.after_trying("the request") } else { problem })?;
+    let (status, answered, body) = sent.await.map_err(|problem| match write {
+        Some(write) => problem.after_trying(write),
+        None => problem,
+    })?;
     if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
         // It is this process that was turned away, and not its client.
         return Err(Code::Unavailable

@@ -9,7 +9,7 @@ use std::{
 use axum::{
     extract::State,
     http::{
-        HeaderMap, HeaderValue, StatusCode,
+        HeaderMap, HeaderName, HeaderValue, StatusCode,
         header::{CONTENT_TYPE, LOCATION},
     },
     response::{IntoResponse, Response},
@@ -18,7 +18,7 @@ use futures::future::select;
 use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
 use txshop_runtime::{
     backoff,
-    extract::{IDEMPOTENT_REPLAYED, Whole, header, idempotency_key, list_header},
+    extract::{IDEMPOTENT_REPLAYED, TRACEPARENT, Whole, header, idempotency_key, list_header},
     status::Problems,
 };
 use txshop_wire::{Code, Mode, Name, NewOrder, Order, Problem, Status, digest, fault::Faults, fingerprint, json};
@@ -32,6 +32,11 @@ use crate::{
     modes,
     open_order::{OpenOrder, Terms},
 };
+
+const MODE: HeaderName = HeaderName::from_static("x-tx-mode");
+const FAULT: HeaderName = HeaderName::from_static("x-tx-fault");
+const TIMEOUT_MS: HeaderName = HeaderName::from_static("x-tx-timeout-ms");
+const PREFER: HeaderName = HeaderName::from_static("prefer");
 
 const DEFAULT_TIMEOUT_MS: u64 = 5_000;
 const MAX_TIMEOUT_MS: u64 = 3_600_000;
@@ -146,13 +151,13 @@ fn respond(order: &Order) -> Response {
 
 fn read_terms(coordinator: &Coordinator, headers: &HeaderMap) -> Result<Terms, Problem> {
     let flow = &coordinator.flows.current;
-    let mode = header(headers, "x-tx-mode")?.map_or(Ok(Mode::Tcc), str::parse)?;
+    let mode = header(headers, MODE)?.map_or(Ok(Mode::Tcc), str::parse)?;
     flow.check_mode(mode)?;
-    let faults = list_header(headers, "x-tx-fault");
+    let faults = list_header(headers, FAULT);
     if !coordinator.lab && (mode == Mode::None || !faults.is_empty()) {
         return Err(Code::LabOnly.because("X-Tx-Fault and mode none need a shop that was started with --lab"));
     }
-    let timeout_ms = match header(headers, "x-tx-timeout-ms")?.map_or(Ok(DEFAULT_TIMEOUT_MS), str::parse) {
+    let timeout_ms = match header(headers, TIMEOUT_MS)?.map_or(Ok(DEFAULT_TIMEOUT_MS), str::parse) {
         Ok(timeout_ms @ 1..=MAX_TIMEOUT_MS) => timeout_ms,
         _ => {
             return Err(Code::InvalidHeader
@@ -163,13 +168,13 @@ fn read_terms(coordinator: &Coordinator, headers: &HeaderMap) -> Result<Terms, P
         mode,
         timeout: Duration::from_millis(timeout_ms),
         faults: if faults.is_empty() { Faults::default() } else { flow.parse_faults(&faults, mode)? },
-        traceparent: header(headers, "traceparent").unwrap_or_default().map(str::to_owned),
+        traceparent: header(headers, TRACEPARENT).unwrap_or_default().map(str::to_owned),
     })
 }
 
 /// As RFC 7240 asks, a preference that is not understood is ignored.
 fn read_patience(headers: &HeaderMap) -> Duration {
-    let prefer = list_header(headers, "prefer").to_ascii_lowercase().replace([' ', '"'], "");
+    let prefer = list_header(headers, PREFER).to_ascii_lowercase().replace([' ', '"'], "");
     let preferences = || prefer.split([',', ';']);
     let wait_s = preferences().find_map(|preference| preference.strip_prefix("wait=")?.parse().ok());
     let default_s = if preferences().any(|preference| preference == "respond-async") { 0 } else { DEFAULT_WAIT_S };

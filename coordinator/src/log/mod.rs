@@ -13,7 +13,7 @@ use txshop_runtime::{
     db::{Churn, Connections, Database, column},
     with_connection,
 };
-use txshop_wire::{Code, Decision, Problem, Stuck, Timeline, json};
+use txshop_wire::{Code, Decision, Problem, Stuck, Timeline, Write, json};
 use uuid::Uuid;
 
 pub use read::{Filter, Stored};
@@ -115,7 +115,7 @@ impl Log {
         wave: Option<usize>,
     ) -> Result<Begun, Problem> {
         let begun = self.begin.submit_in_wave(Beginning { order, owner: self.owner, key }, bytes, wave).await;
-        begun.map_err(|problem| problem.after_trying("the order"))
+        begun.map_err(|problem| problem.after_trying(Write::Order))
     }
 
     pub fn checkpoint(&self, checkpoint: Checkpoint) -> impl Future<Output = Result<Standing, Problem>> + use<> {

@@ -21,7 +21,7 @@ use txshop_runtime::{
     extract::{IDEMPOTENT_REPLAYED, idempotency_key},
 };
 use txshop_wire::{
-    Amount, Code, Name, Page, Problem,
+    Amount, Code, Name, Page, Problem, Write,
     catalog::{OneOrMany, Paging},
     digest, json, sql_state,
 };
@@ -63,7 +63,7 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
             // It lost a race, and the check now names the row.
             self.check_new(pool, &names).await?;
         }
-        let mut rows = inserted?;
+        let mut rows = inserted.map_err(|problem| problem.after_trying(Write::Creation))?;
         let one = rows.pop_if(|_| !is_array);
         Ok((StatusCode::CREATED, Json(one.map_or(OneOrMany::Many(rows), OneOrMany::One))))
     }
@@ -130,7 +130,7 @@ impl<Row: for<'r> FromRow<'r, PgRow> + Serialize + Send + Unpin> Catalog<Row> {
             _ => error.into(),
         })?;
         let row = row.ok_or_else(|| self.not_found(name))?;
-        transaction.commit().await.map_err(|error| Problem::from(error).after_trying("the addition"))?;
+        transaction.commit().await.map_err(|error| Problem::from(error).after_trying(Write::Addition))?;
         Ok(Json(row).into_response())
     }
 

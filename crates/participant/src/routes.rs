@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Json, extract::State, routing::post};
 use futures::future::join_all;
 use txshop_runtime::{
-    extract::{AnyJson, Whole, header},
+    extract::{AnyJson, TRACEPARENT, Whole, header},
     status::Problems,
 };
 use txshop_wire::{Batch, Body, Call, Done, Mode, Op, Problem, Replies, audit::LedgerRange, json};
@@ -71,7 +71,7 @@ fn with_single_route(router: OpenApiRouter<Arc<Lanes>>, op: Op) -> OpenApiRouter
 /// One call. It is safe to repeat, and to send out of order
 #[utoipa::path(post, path = "", request_body = Body, responses((status = 200, body = inline(Done)), Problems))]
 async fn single(op: Op, State(lanes): Shared, Whole(headers, body): Whole) -> Result<Json<Done>, Problem> {
-    let traceparent = header(&headers, "traceparent")?.map(str::to_owned);
+    let traceparent = header(&headers, TRACEPARENT)?.map(str::to_owned);
     let call = Call { traceparent, ..Call::new(op, json::parse(&body)?) };
     lanes.answer(Ok(call), body.len(), true).await.map(Json)
 }

@@ -11,6 +11,8 @@ use txshop_wire::{Code, Name, Problem, json};
 
 /// Marks the answer to a request whose `Idempotency-Key` was known.
 pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// The headers and the body. Unlike axum's own extractors, it copies neither.
 pub struct Whole(pub HeaderMap, pub Bytes);
@@ -67,8 +69,8 @@ fn is_blank(pair: &str) -> bool {
 }
 
 /// A header that may be given once.
-pub fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&'a str>, Problem> {
-    let mut values = headers.get_all(name).iter();
+pub fn header(headers: &HeaderMap, name: HeaderName) -> Result<Option<&str>, Problem> {
+    let mut values = headers.get_all(&name).iter();
     let Some(value) = values.next() else { return Ok(None) };
     if values.any(|other| other != value) {
         return Err(Code::InvalidHeader.because(format!("{name}: given twice, with different values")));
@@ -77,12 +79,12 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&
 }
 
 /// A header that is a comma-separated list, which may be spread over several lines.
-pub fn list_header(headers: &HeaderMap, name: &'static str) -> String {
+pub fn list_header(headers: &HeaderMap, name: HeaderName) -> String {
     let lines: Vec<_> = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
     lines.join(",")
 }
 
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<Name>, Problem> {
-    let key = header(headers, "idempotency-key")?.map(str::parse).transpose();
+    let key = header(headers, IDEMPOTENCY_KEY)?.map(str::parse).transpose();
     key.map_err(|cause| Code::InvalidHeader.because(format!("Idempotency-Key: {cause}")))
 }

@@ -20,7 +20,7 @@ pub use call::{Answer, Batch, Body, Call, Done, Outcome, Replies, Reply};
 pub use mode::{Mode, Op, Role, Step};
 pub use name::Name;
 pub use order::{Decision, NewOrder, Order, Page, Phase, Reason, Status, Stuck};
-pub use problem::{Code, Problem, ProblemDetails, sql_state};
+pub use problem::{Code, Problem, ProblemDetails, Write, sql_state};
 pub use timeline::{Event, Timeline};
 
 use sha2::{Digest, Sha256};

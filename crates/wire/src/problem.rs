@@ -116,6 +116,17 @@ pub struct Problem {
     pub detail: String,
 }
 
+/// What a client can ask to have written.
+#[derive(Clone, Copy, Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Write {
+    Order,
+    /// A restock or a deposit.
+    Addition,
+    /// Of products or accounts.
+    Creation,
+}
+
 /// RFC 9457 problem details.
 #[derive(Serialize, ToSchema)]
 pub struct ProblemDetails {
@@ -154,12 +165,15 @@ impl Problem {
         code.map(|code| code.parse().unwrap_or(Code::Internal).because(detail.unwrap_or_default()))
     }
 
-    /// For the failure of a write: if its answer was lost, `what` may have happened all the same.
-    pub fn after_trying(self, what: &str) -> Self {
+    /// For the failure of a write: if its answer was lost, it may have happened all the same.
+    pub fn after_trying(self, write: Write) -> Self {
+        let how = match write {
+            Write::Order | Write::Addition => " under the same Idempotency-Key",
+            Write::Creation => ", and expect 409 if it was",
+        };
         match self.code {
-            Code::Unavailable => Code::OutcomeUnknown.because(format!(
-                "{what} may or may not have been accepted; repeat it under the same Idempotency-Key ({self})"
-            )),
+            Code::Unavailable => Code::OutcomeUnknown
+                .because(format!("the {write} may or may not have been accepted; repeat it{how} ({self})")),
             _ => self,
         }
     }
