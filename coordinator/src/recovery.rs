@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
-use txshop_runtime::with_connection;
+use txshop_runtime::{outage::Outage, with_connection};
 use txshop_wire::{Code, Event, Problem, Role, Status};
 use uuid::Uuid;
 
@@ -40,15 +40,9 @@ const ADOPT: &str = "
     SELECT id, retry_requested FROM open_orders WHERE owner = $1 AND logged_at < now() - interval '0.5 seconds'";
 
 pub async fn keep_lease_and_adopt(coordinator: &Arc<Coordinator>) {
-    let mut was_healthy = true;
+    let outage = Outage::default();
     loop {
-        let result = tick(coordinator).await;
-        match (&result, was_healthy) {
-            (Err(problem), true) => tracing::warn!("cannot renew the lease: {problem}"),
-            (Ok(()), false) => tracing::info!("the log answers again"),
-            _ => {}
-        }
-        was_healthy = result.is_ok();
+        outage.note("renewing the lease", &tick(coordinator).await);
         sleep(TICK).await;
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sqlx::PgPool;
+use txshop_runtime::outage::Outage;
 
 const STEP: i64 = 500;
 
@@ -23,11 +24,10 @@ const PURGE: &str = "
 pub async fn purge_forever(pool: &PgPool, keep: Duration) {
     let century = Duration::from_secs(100 * 365 * 86_400);
     let rest = keep.clamp(Duration::from_millis(200), Duration::from_secs(30));
+    let outage = Outage::default();
     loop {
         let purge = sqlx::query(PURGE).bind(keep.min(century).as_secs_f64()).bind(STEP).execute(pool).await;
-        if let Err(error) = &purge {
-            tracing::warn!("cannot purge old timelines: {error}");
-        }
+        outage.note("purging old timelines", &purge);
         let has_more = purge.is_ok_and(|purged| purged.rows_affected() == STEP as u64);
         tokio::time::sleep(if has_more { Duration::from_millis(10) } else { rest }).await;
     }

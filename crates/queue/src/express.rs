@@ -8,10 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::OptionFuture;
 use txshop_runtime::{
     batcher::{Batcher, Job, Limits, answer_all},
     db::column,
+    link::Lane,
     with_connection,
 };
 use txshop_wire::{Problem, Role};
@@ -26,30 +26,32 @@ const PAUSE_BETWEEN_PURGES: Duration = Duration::from_millis(100);
 /// A row that has just been inserted.
 #[derive(sqlx::FromRow)]
 pub struct Parcel {
-    id: i64,
+    pub(crate) id: i64,
     pub(crate) destination: Role,
     pub(crate) alone: bool,
-    calls: Vec<String>,
+    pub(crate) calls: Vec<String>,
 }
 
 pub(crate) struct Express {
     pub relay: Arc<Relay>,
+    lane: Lane,
     purges: Arc<Batcher<i64, ()>>,
 }
 
 impl Express {
     pub fn new(relay: Arc<Relay>) -> Self {
         let (purger, limits) = (Arc::clone(&relay), Limits::for_max_batch(relay.max_batch));
-        Self { relay, purges: Batcher::new("purge", limits, move |jobs| purge(Arc::clone(&purger), jobs)) }
+        let purges = Batcher::new("purge", limits, move |jobs| purge(Arc::clone(&purger), jobs));
+        Self { lane: Lane::to(&relay.link.peer, relay.max_batch), relay, purges }
     }
 
     pub fn deliver(&self, Parcel { id, calls, .. }: Parcel) {
         let (relay, purges, committed) = (Arc::clone(&self.relay), Arc::clone(&self.purges), Instant::now());
-        let sent: Vec<_> = calls.into_iter().map(|call| relay.link.submit(|| call)).collect();
+        let sent: Vec<_> = calls.into_iter().map(|call| self.lane.submit(call)).collect();
         tokio::spawn(async move {
             let mut taken = Vec::with_capacity(sent.len());
             for answer in sent {
-                taken.push(OptionFuture::from(answer).await.is_some_and(|answer| is_taken(&answer)));
+                taken.push(is_taken(&answer.await));
             }
             let delivered = taken.iter().filter(|taken| **taken).count();
             relay.measure(repeat_n(committed.elapsed().as_secs_f64(), delivered));

@@ -21,7 +21,7 @@ use sqlx::{
 use tokio::sync::{Semaphore, SemaphorePermit};
 use txshop_wire::{Code, Problem, Role};
 
-use crate::backoff;
+use crate::{backoff, outage::Outage};
 
 static COMMON_MIGRATIONS: Migrator = sqlx::migrate!("../../migrations/common");
 
@@ -106,14 +106,14 @@ impl Database {
         let (churn, pool) = (Churn::default(), self.pool.clone());
         let dead_rows = Arc::clone(&churn.0);
         tokio::spawn(async move {
+            let outage = Outage::default();
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 if dead_rows.load(Ordering::Relaxed) > 2_000 {
                     dead_rows.store(0, Ordering::Relaxed);
                     let vacuum = format!("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE false) {tables}");
-                    if let Err(error) = pool.execute(AssertSqlSafe(vacuum)).await {
-                        tracing::warn!("cannot vacuum {tables}: {error}");
-                    }
+                    let vacuumed = pool.execute(AssertSqlSafe(vacuum)).await;
+                    outage.note(format_args!("vacuuming {tables}"), &vacuumed);
                 }
             }
         });

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -20,7 +20,9 @@ use url::Url;
 
 use crate::{
     batcher::{Batcher, Job, Limits, answer_all},
+    extract::TRACEPARENT,
     options::{RoleOptions, Secret},
+    outage::Outage,
 };
 
 /// Longer than a service waits for a locked row, and shorter than a transaction may stay idle.
@@ -54,7 +56,7 @@ pub struct Peer {
     pub name: Name,
     urls: Vec<Url>,
     current: AtomicUsize,
-    reachable: AtomicBool,
+    outage: Outage,
     client: Client,
     token: Option<Secret>,
 }
@@ -63,7 +65,7 @@ impl Peer {
     pub fn new(name: Name, urls: Vec<Url>, token: Option<Secret>) -> anyhow::Result<Self> {
         anyhow::ensure!(!urls.is_empty(), "{name} has no URL");
         let client = client_for(&urls).pool_max_idle_per_host(256).build().context("cannot set up an HTTP client")?;
-        Ok(Self { name, urls, current: AtomicUsize::new(0), reachable: AtomicBool::new(true), client, token })
+        Ok(Self { name, urls, current: AtomicUsize::new(0), outage: Outage::default(), client, token })
     }
 
     pub fn of_role(role: Role, options: &RoleOptions) -> anyhow::Result<Self> {
@@ -96,11 +98,7 @@ impl Peer {
         if !result.as_ref().is_ok_and(|(status, ..)| *status != StatusCode::SERVICE_UNAVAILABLE) {
             self.current.store((replica + 1) % self.urls.len(), Ordering::Relaxed);
         }
-        match (&result, self.reachable.swap(result.is_ok(), Ordering::Relaxed)) {
-            (Err(problem), true) => tracing::warn!("{problem}"),
-            (Ok(_), false) => tracing::info!("{} answers again", self.name),
-            _ => {}
-        }
+        self.outage.note(format_args!("calling {}", self.name), &result);
         result
     }
 
@@ -118,14 +116,14 @@ impl Peer {
         let (status, _, bytes) = self.send(Method::POST, &[path], |request| request.body(body).timeout(limit)).await?;
         let failed = |cause: String| Code::Unavailable.because(format!("{} answered {status}: {cause}", self.name));
         match Answer::from(Reply::of_response(status.as_u16(), if status == StatusCode::OK { b"" } else { &bytes })) {
-            Ok(_) => serde_json::from_slice(&bytes).map_err(|error| failed(error.to_string())),
+            Ok(_) => json::parse(&bytes).map_err(|problem| failed(problem.detail)),
             Err(problem) => Err(failed(problem.detail)),
         }
     }
 
     /// Sends calls that are already JSON, and gives an answer for each.
     pub async fn send_batch(&self, calls: &[&str], wait: bool) -> Result<Vec<Answer>, Problem> {
-        let body = format!(r#"{{"wait":{wait},"calls":[{}]}}"#, calls.join(","));
+        let body = [&format!(r#"{{"wait":{wait},"calls":["#), &calls.join(","), "]}"].concat();
         let replies: Replies = self.post_text("batch", body, CALL_TIMEOUT).await?;
         if replies.results.len() != calls.len() {
             return Err(Code::Unavailable.because(format!("{} did not answer every call of a batch", self.name)));
@@ -134,10 +132,26 @@ impl Peer {
     }
 }
 
+/// The calls that are waiting for a peer's next batch.
+pub struct Lane(Arc<Batcher<String, Answer>>);
+
+impl Lane {
+    pub fn to(peer: &Arc<Peer>, max_batch: usize) -> Self {
+        let (name, peer) = (format!("to_{}", peer.name), Arc::clone(peer));
+        Self(Batcher::new(&name, Limits::for_max_batch(max_batch), move |jobs| send_jobs(Arc::clone(&peer), jobs)))
+    }
+
+    /// Queues a call, given as JSON.
+    pub fn submit(&self, call: String) -> impl Future<Output = Answer> + use<> {
+        let bytes = call.len();
+        self.0.submit(call, bytes).map(Result::flatten)
+    }
+}
+
 pub struct Link {
     pub peer: Arc<Peer>,
     /// `None` for a participant that has only the single-call routes.
-    lane: Option<Arc<Batcher<String, Answer>>>,
+    lane: Option<Lane>,
     /// Bounds the connections of calls that wait for a lock, or cannot be batched.
     turns: Semaphore,
 }
@@ -145,11 +159,7 @@ pub struct Link {
 impl Link {
     pub fn batched(peer: Peer, max_batch: usize) -> Self {
         let peer = Arc::new(peer);
-        let sender = Arc::clone(&peer);
-        let lane = Batcher::new(&format!("to_{}", peer.name), Limits::for_max_batch(max_batch), move |jobs| {
-            send_jobs(Arc::clone(&sender), jobs)
-        });
-        Self { peer, lane: Some(lane), turns: Semaphore::new(256) }
+        Self { lane: Some(Lane::to(&peer, max_batch)), peer, turns: Semaphore::new(256) }
     }
 
     pub fn unbatched(peer: Peer) -> Self {
@@ -161,25 +171,20 @@ impl Link {
     }
 
     pub async fn call(&self, call: &Call) -> Answer {
-        // A prepare may wait for locks, and a second phase must never queue behind it.
-        if call.op.mode == Mode::Xa && self.lane.is_some() {
-            return Box::pin(self.call_alone(call)).await;
-        }
-        // Another replica's batch has let go by the second time. A prepared branch may not have.
-        for sent in (0..2).map_while(|_| self.submit(|| json::text(call))) {
-            match sent.await {
-                Err(problem) if problem.code == Code::Busy => {}
-                answer => return answer,
+        if let Some(lane) = &self.lane {
+            // A prepare may wait for locks, and a second phase must never queue behind it.
+            if call.op.mode == Mode::Xa {
+                return Box::pin(self.call_alone(call)).await;
+            }
+            // Another replica's batch has let go by the second time. A prepared branch may not have.
+            for _ in 0..2 {
+                match lane.submit(json::text(call)).await {
+                    Err(problem) if problem.code == Code::Busy => {}
+                    answer => return answer,
+                }
             }
         }
         Box::pin(self.call_in_turn(call)).await
-    }
-
-    /// Queues a call, given as JSON. `None` if the peer takes no batches.
-    pub fn submit<F: FnOnce() -> String>(&self, call: F) -> Option<impl Future<Output = Answer> + use<F>> {
-        let (lane, call) = (self.lane.as_ref()?, call());
-        let bytes = call.len();
-        Some(lane.submit(call, bytes).map(Result::flatten))
     }
 
     /// Outside the main lane, once a connection is free for it.
@@ -196,7 +201,7 @@ impl Link {
         let path = [call.op.mode.as_str(), call.op.word().unwrap_or_default()];
         let complete = |request: RequestBuilder| {
             let request = request.body(json::text(&call.body));
-            call.traceparent.iter().fold(request, |request, parent| request.header("traceparent", parent))
+            call.traceparent.iter().fold(request, |request, parent| request.header(TRACEPARENT, parent))
         };
         let (status, _, body) = self.peer.send(Method::POST, &path, complete).await?;
         Reply::of_response(status.as_u16(), &body).into()

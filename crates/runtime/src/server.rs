@@ -1,69 +1,43 @@
-//! The HTTP server, with every limit that axum leaves open: connections, time to send, bytes held.
+//! The HTTP server's connections, with the limits that axum leaves open: how many, and how long idle.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
     Router,
-    body::Body,
-    http::{Method, Request, Uri},
+    http::Request,
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::{body::Body as _, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
-};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::{rt::TokioIo, server::graceful::GracefulShutdown};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
-    sync::Semaphore,
     task::{self, AbortHandle, JoinSet},
-    time::{sleep, timeout},
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
-use tower::ServiceExt;
-use tower_http::catch_panic::CatchPanicLayer;
-use txshop_wire::{Code, Problem, Role};
+use txshop_wire::Role;
 
 use crate::{
+    front::Front,
     guard::Guard,
     options::{DEFAULT_PORT, RoleOptions, port_of},
     status::Readiness,
 };
 
-pub const MAX_BODY_BYTES: usize = 1 << 20;
-/// A batch is closed at 1 MiB, but its last call may be that large again.
-const MAX_BATCH_BODY_BYTES: usize = 4 << 20;
-/// Bodies up to this size are bounded by the number of connections alone.
-const SMALL_BODY_BYTES: usize = 8 << 10;
-const LARGE_BODIES_BUDGET_BYTES: usize = 32 << 20;
 const MAX_CONNECTIONS: u64 = 6_144;
-/// Also how long an idle connection is kept.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection waits for its client to send a request's headers, or to take its answer.
+const IDLE_LIMIT: Duration = Duration::from_secs(30);
+const IDLE_LIMIT_WHEN_FULL: Duration = Duration::from_secs(1);
+/// One sweep of all connections costs less than a timer for every request.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Server {
     listener: TcpListener,
     front: Arc<Front>,
-}
-
-/// What a request passes before it reaches its route.
-struct Front {
-    guard: Guard,
-    readiness: Readiness,
-    router: Router,
-    body_budget: Semaphore,
 }
 
 /// Since when a connection has been waiting for its client; `None` while we owe it an answer.
@@ -80,15 +54,7 @@ impl Server {
         let address = SocketAddr::new(options.host, options.port.unwrap_or(port_of(role, DEFAULT_PORT)));
         let listener = listen(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("listening on http://{}", listener.local_addr()?);
-        let router = router
-            .fallback(async |uri: Uri| Code::NotFound.because(format!("there is no route {}", uri.path())))
-            .method_not_allowed_fallback(async |method: Method, uri: Uri| {
-                Code::MethodNotAllowed.because(format!("{} does not take {method}", uri.path()))
-            })
-            .layer(CatchPanicLayer::custom(|_| Code::Internal.because("a bug; see the log").into_response()))
-            .with_state(());
-        let body_budget = Semaphore::new(LARGE_BODIES_BUDGET_BYTES);
-        Ok(Self { listener, front: Arc::new(Front { guard, readiness, router, body_budget }) })
+        Ok(Self { listener, front: Arc::new(Front::new(guard, readiness, router)) })
     }
 
     /// Serves until `life` ends, and then gives the requests under way a moment to finish.
@@ -109,7 +75,9 @@ impl Server {
         let max_connections = (raise_open_file_limit() * 2 / 3).min(MAX_CONNECTIONS) as usize;
         let mut open: HashMap<task::Id, (AbortHandle, IdleSince)> = HashMap::new();
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10).writev(false);
+        http.header_read_timeout(None).max_buf_size(64 << 10).writev(false);
+        let mut sweeps = interval(SWEEP_INTERVAL);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let accepted = tokio::select! {
                 Some(ended) = tasks.join_next_with_id() => {
@@ -117,8 +85,9 @@ impl Server {
                     continue;
                 }
                 accepted = self.listener.accept(), if open.len() < max_connections => accepted,
-                () = sleep(Duration::from_millis(100)), if open.len() >= max_connections => {
-                    let is_idle = |since: &IdleSince| since.lock().is_some_and(|since| since.elapsed().as_secs() >= 1);
+                _ = sweeps.tick(), if !open.is_empty() => {
+                    let limit = if open.len() < max_connections { IDLE_LIMIT } else { IDLE_LIMIT_WHEN_FULL };
+                    let is_idle = |since: &IdleSince| since.lock().is_some_and(|since| since.elapsed() >= limit);
                     open.values().filter(|(_, since)| is_idle(since)).for_each(|(task, _)| task.abort());
                     continue;
                 }
@@ -133,7 +102,7 @@ impl Server {
             };
             let idle_since: IdleSince = Arc::new(Mutex::new(Some(Instant::now())));
             let (front, watched) = (Arc::clone(&self.front), Arc::clone(&idle_since));
-            let service = service_fn(move |request| Arc::clone(&front).respond(request, Arc::clone(&watched)));
+            let service = service_fn(move |request| respond(Arc::clone(&front), request, Arc::clone(&watched)));
             let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
             let task = tasks.spawn(async move {
                 if let Err(error) = connection.await {
@@ -145,56 +114,17 @@ impl Server {
     }
 }
 
-impl Front {
-    async fn respond(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        idle_since: IdleSince,
-    ) -> Result<Response, Infallible> {
-        let response = match self.admit(request).await {
-            Ok(request) => {
-                *idle_since.lock() = None;
-                self.router.clone().oneshot(request).await?
-            }
-            Err(problem) => problem.into_response(),
-        };
-        *idle_since.lock() = Some(Instant::now());
-        Ok(response)
-    }
-
-    async fn admit(&self, request: Request<Incoming>) -> Result<Request<Body>, Problem> {
-        let (parts, body) = request.into_parts();
-        self.guard.admit(&parts)?;
-        let path = parts.uri.path();
-        let is_batch = path == "/batch" || path.starts_with("/internal/");
-        let limit = if is_batch { MAX_BATCH_BODY_BYTES } else { MAX_BODY_BYTES };
-        let bytes = timeout(BODY_TIMEOUT, self.read(body, limit)).await;
-        let bytes = bytes.map_err(|_| Code::RequestTimeout.because("the body took over 10 s to arrive"))??;
-        if path != "/healthz" {
-            self.readiness.check()?;
+async fn respond(front: Arc<Front>, request: Request<Incoming>, idle_since: IdleSince) -> Result<Response, Infallible> {
+    *idle_since.lock() = Some(Instant::now());
+    let response = match front.admit(request).await {
+        Ok(admitted) => {
+            *idle_since.lock() = None;
+            front.route(admitted).await
         }
-        Ok(Request::from_parts(parts, bytes.into()))
-    }
-
-    async fn read(&self, body: Incoming, limit: usize) -> Result<Bytes, Problem> {
-        let too_large = || Code::BodyTooLarge.because(format!("the body is over the limit of {limit} bytes"));
-        let expected = body.size_hint().exact().map_or(limit, |bytes| bytes as usize);
-        if expected > limit {
-            // Closing on unread bytes resets the connection, and the client would lose the answer.
-            let discard = Limited::new(body, 8 * limit).into_data_stream();
-            tokio::spawn(timeout(BODY_TIMEOUT, futures::TryStreamExt::try_for_each(discard, async |_| Ok(()))));
-            return Err(too_large());
-        }
-        let _budget = match expected {
-            ..=SMALL_BODY_BYTES => None,
-            _ => self.body_budget.acquire_many(expected as u32).await.ok(),
-        };
-        match Limited::new(body, limit).collect().await {
-            Ok(collected) => Ok(collected.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-            Err(error) => Err(Code::InvalidJson.because(format!("the body broke off: {error}"))),
-        }
-    }
+        Err(problem) => problem.into_response(),
+    };
+    *idle_since.lock() = Some(Instant::now());
+    Ok(response)
 }
 
 pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -221,4 +151,57 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use clap::{Args, Command, FromArgMatches};
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+    };
+
+    use super::*;
+    use crate::guard::Audience;
+
+    /// All that a client hears after it has sent `request`, and how many seconds the connection stays open.
+    async fn exchange(request: &str) -> (String, u64) {
+        let command = RoleOptions::augment_args(Command::new("serve"));
+        let options =
+            RoleOptions::from_arg_matches(&command.get_matches_from(["", "--database-url=-", "--port=0"])).unwrap();
+        let (guard, readiness) =
+            (Guard::new(Role::Stock, &options, |_| Audience::Roles).unwrap(), Readiness::default());
+        readiness.open();
+        let router = Router::new()
+            .route("/slow", get(async || sleep(2 * IDLE_LIMIT).await))
+            .route("/bug", get(async || -> () { panic!("on purpose") }));
+        let server = Server::bind(Role::Stock, &options, guard, readiness, router).unwrap();
+        let mut stream = TcpStream::connect(server.listener.local_addr().unwrap()).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let (start, mut heard) = (Instant::now(), String::new());
+        server.serve_during(timeout(10 * IDLE_LIMIT, stream.read_to_string(&mut heard))).await.unwrap().unwrap();
+        (heard, start.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_closed_for_its_clients_silence_and_never_for_ours() {
+        let cases = [
+            ("", "", 30),
+            ("GET /slow HTTP/1.1\r\n", "", 30),
+            ("POST /slow HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{", "HTTP/1.1 408", 10),
+            ("GET /slow HTTP/1.1\r\nhost: localhost\r\n\r\n", "HTTP/1.1 200", 90),
+        ];
+        for (request, status, limit_s) in cases {
+            let (heard, open_s) = exchange(request).await;
+            assert_eq!(heard.get(..12).unwrap_or_default(), status);
+            assert!((limit_s..limit_s + 4).contains(&open_s), "{request:?} stayed open for {open_s} s");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_panic_is_answered_as_a_problem() {
+        let (heard, _) = exchange("GET /bug HTTP/1.1\r\nhost: localhost\r\n\r\n").await;
+        assert!(heard.starts_with("HTTP/1.1 500") && heard.contains(r#""code":"internal""#), "{heard}");
+    }
 }

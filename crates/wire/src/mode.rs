@@ -1,5 +1,6 @@
 use std::fmt;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
@@ -108,24 +109,27 @@ impl Op {
     pub fn named(mode: Mode, word: &str) -> Option<Self> {
         Self::all_of(mode).find(|op| op.word() == Some(word))
     }
+
+    fn route(self) -> CompactString {
+        CompactString::from_iter([self.mode.as_str(), "/", self.word().unwrap_or_default()])
+    }
 }
 
 impl fmt::Display for Op {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.mode.as_str(), self.word().unwrap_or_default())
+        formatter.write_str(&self.route())
     }
 }
 
 impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let route = [self.mode.as_str(), "/", self.word().unwrap_or_default()];
-        serializer.serialize_str(&compact_str::CompactString::from_iter(route))
+        serializer.serialize_str(&self.route())
     }
 }
 
 impl<'de> Deserialize<'de> for Op {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let route = compact_str::CompactString::deserialize(deserializer)?;
+        let route = CompactString::deserialize(deserializer)?;
         let op = route.split_once('/').and_then(|(mode, word)| Self::named(mode.parse().ok()?, word));
         op.ok_or_else(|| D::Error::custom(format!("{route:?} is not a route such as \"tcc/try\"")))
     }
