@@ -31,8 +31,8 @@ impl Outbox {
     }
 
     /// Inside the business transaction.
-    pub async fn write(&self, transaction: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Parcel>> {
-        if messages.is_empty() { Ok(Vec::new()) } else { self.queue.insert(transaction, messages).await }
+    pub async fn write(&self, transaction: &mut PgConnection, messages: Vec<Message>) -> sqlx::Result<Vec<Parcel>> {
+        self.queue.insert(transaction, messages).await
     }
 
     /// After its commit. If this is never reached, the relay's poll finds the messages.

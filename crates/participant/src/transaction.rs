@@ -66,18 +66,17 @@ async fn attempt(
     let calls = || tasks.iter().map(|task| &task.call);
     let to_read: Vec<Uuid> =
         calls().filter(|call| wary || call.op.step != Step::Forward).map(|call| call.body.tx_id).collect();
+    let ledger = Ledger::read(connection, &to_read).await?;
+    let writes_nothing = tasks.iter().all(|task| matches!(ruling(&ledger, task), Ruling::Reply(_)));
     let is_one_insert = participant.table.is_none()
         && to_read.is_empty()
         && calls().all(|call| matches!(call.op.mode, Mode::Tcc | Mode::Saga | Mode::None));
 
-    let written = if is_one_insert {
-        write(participant, connection, tasks, locking, &to_read).await?
+    let written = if writes_nothing || is_one_insert {
+        write(participant, connection, tasks, locking, ledger, &to_read).await?
     } else {
         let mut transaction = connection.begin().await?;
-        let written = write(participant, &mut transaction, tasks, locking, &to_read).await?;
-        // A crash here loses the change, its record and its outbox rows together. A half message is
-        // left with the broker, whose check-back drops it.
-        crash_if_asked(CrashPoint::BeforeCommit, calls());
+        let written = write(participant, &mut transaction, tasks, locking, ledger, &to_read).await?;
         if let ([task], [Ending::Answered(Ok(done))]) = (tasks, &written.endings[..])
             && xa::opens_branch(task, done)
         {
@@ -101,9 +100,9 @@ async fn write(
     connection: &mut PgConnection,
     tasks: &[&Task],
     locking: &Locking,
-    to_read: &[Uuid],
+    mut ledger: Ledger,
+    already_read: &[Uuid],
 ) -> Result<Written, Problem> {
-    let mut ledger = Ledger::read(connection, to_read).await?;
     let holdings = match &participant.table {
         Some(table) => {
             let needed = tasks.iter().filter_map(|task| contents_at_stake(&ledger, task));
@@ -118,7 +117,7 @@ async fn write(
         let blocked =
             tasks.iter().filter(|task| holdings.first_busy(&participant.service.demands(&task.contents)).is_some());
         let unread: Vec<Uuid> =
-            blocked.map(|task| task.call.body.tx_id).filter(|tx_id| !to_read.contains(tx_id)).collect();
+            blocked.map(|task| task.call.body.tx_id).filter(|tx_id| !already_read.contains(tx_id)).collect();
         ledger.append(Ledger::read(connection, &unread).await?);
     }
 
@@ -129,8 +128,11 @@ async fn write(
     if let Some(table) = &participant.table {
         table.store(connection, &draft.holdings).await?;
     }
-    let outbox = participant.outbox.write(connection, &draft.outbox).await?;
+    let outbox = participant.outbox.write(connection, draft.outbox).await?;
     let half_message = participant.producer.send_half(connection, draft.mq).await?;
+    // A crash here, before the commit, loses the change, its record and its outbox rows together. A half
+    // message is left with the broker, whose check-back drops it.
+    crash_if_asked(CrashPoint::BeforeCommit, tasks.iter().map(|task| &task.call));
     Ok(Written { endings, outbox, half_message })
 }
 

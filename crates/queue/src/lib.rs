@@ -12,13 +12,13 @@ mod relay;
 use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, postgres::PgArguments, query::QueryAs};
-use tokio::sync::Notify;
-use txshop_runtime::{
-    db::{Database, column},
-    link::Link,
-    options::RoleOptions,
+use sqlx::{
+    AssertSqlSafe, FromRow, PgConnection, PgPool, Postgres,
+    postgres::{PgArguments, PgRow},
+    query::QueryAs,
 };
+use tokio::sync::Notify;
+use txshop_runtime::{db::Database, link::Link, options::RoleOptions};
 use txshop_wire::{
     Problem, Role, Stuck,
     message::{Message, Undelivered},
@@ -28,6 +28,12 @@ use uuid::Uuid;
 pub use express::Parcel;
 
 use crate::{express::Express, relay::Relay};
+
+const PACK: &str = "
+    packed AS (
+        SELECT destination, alone, array_agg(tx_id), array_agg(call)
+        FROM new AS message (destination, tx_id, alone, call) GROUP BY destination, alone
+    )";
 
 pub struct Queue {
     pool: PgPool,
@@ -67,27 +73,36 @@ impl Queue {
     }
 
     /// Adds messages as part of the caller's transaction. Call [`Self::committed`] once it has.
-    pub async fn insert(&self, connection: &mut PgConnection, messages: &[Message]) -> sqlx::Result<Vec<Parcel>> {
-        let new = "new AS (SELECT unnest($2::shop_role[]), unnest($3::uuid[]), unnest($4::bool[]), unnest($5::text[]))";
-        self.insert_from(new)
-            .bind(column(messages, |message| message.destination))
-            .bind(column(messages, |message| message.tx_id))
-            .bind(column(messages, |message| message.alone))
-            .bind(column(messages, |message| &message.call))
-            .fetch_all(connection)
-            .await
+    pub async fn insert(&self, connection: &mut PgConnection, mut messages: Vec<Message>) -> sqlx::Result<Vec<Parcel>> {
+        let mut parcels = Vec::new();
+        while let Some(&Message { destination, alone, .. }) = messages.first() {
+            let together = messages.extract_if(.., |next| (next.destination, next.alone) == (destination, alone));
+            let (tx_ids, calls): (Vec<Uuid>, Vec<String>) = together.map(|next| (next.tx_id, next.call)).unzip();
+            let insert = self.store("packed AS (SELECT $2, $3, $4, $5)", "id");
+            let (id,) =
+                insert.bind(destination).bind(alone).bind(tx_ids).bind(&calls).fetch_one(&mut *connection).await?;
+            parcels.push(Parcel { id, destination, alone, calls });
+        }
+        Ok(parcels)
     }
 
     /// The same, for messages that `with` selects as `new`, in the order of [`Message`]'s fields. Its
     /// parameters start at `$2`.
     pub fn insert_from(&self, with: &'static str) -> QueryAs<'static, Postgres, Parcel, PgArguments> {
+        self.store(&format!("{with}, {PACK}"), "id, destination, alone, calls")
+    }
+
+    /// Inserts the parcels that `with` selects as `packed`.
+    fn store<Row: for<'r> FromRow<'r, PgRow>>(
+        &self,
+        with: &str,
+        returning: &str,
+    ) -> QueryAs<'static, Postgres, Row, PgArguments> {
         let insert = format!(
             "WITH {with}
              INSERT INTO parcels (destination, alone, tx_ids, calls, due_at)
-             SELECT destination, alone, array_agg(tx_id), array_agg(call),
-                    CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
-             FROM new AS message (destination, tx_id, alone, call) GROUP BY destination, alone
-             RETURNING id, destination, alone, calls"
+             SELECT *, CASE WHEN alone THEN now() ELSE now() + make_interval(secs => $1) END
+             FROM packed AS parcel (destination, alone) RETURNING {returning}"
         );
         let head_start = if self.express_lines().next().is_some() { express::HEAD_START } else { Duration::ZERO };
         sqlx::query_as(AssertSqlSafe(insert)).bind(head_start.as_secs_f64())
@@ -113,7 +128,7 @@ impl Queue {
     }
 
     pub async fn undelivered(&self, tx_ids: &[Uuid]) -> Result<Vec<Undelivered>, Problem> {
-        #[derive(sqlx::FromRow)]
+        #[derive(FromRow)]
         struct Row {
             tx_id: Uuid,
             created_at: DateTime<Utc>,

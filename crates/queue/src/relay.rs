@@ -156,6 +156,7 @@ impl Relay {
     }
 
     async fn deliver_batch(self: &Arc<Self>, connection: &mut PgConnection) -> Result<Round, Problem> {
+        // Before every claim, or a backlog of retries would keep new parcels waiting.
         sqlx::query(UNPACK).bind(self.destination).execute(&mut *connection).await?;
         let mut transaction = connection.begin().await?;
         let claim =
