@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{Json, Router, extract::State, routing::post};
 use futures::future::join_all;
-use tokio::time::timeout;
+use tokio::{task::coop::unconstrained, time::timeout};
 use txshop_runtime::extract::{AnyJson, Whole};
 use txshop_wire::{
     Answer, Batch, Call, Code, Decision, Op, Outcome, Problem, Replies, Status, Step, json,
@@ -38,7 +38,8 @@ async fn inbox(State(coordinator): Shared, Whole(_, body): Whole) -> Result<Json
     // A log write that is dropped half way would leave the order's driver and its client uninformed.
     let received = tokio::spawn(async move {
         let coordinator = &coordinator;
-        join_all(calls.into_iter().map(|call| async { receive(coordinator, call?).await })).await
+        // Made to yield half way, it would split one log write into two.
+        unconstrained(join_all(calls.into_iter().map(|call| async { receive(coordinator, call?).await }))).await
     });
     let answers = received.await.map_err(|panic| Code::Internal.because(panic.to_string()))?;
     Ok(Json(answers.into_iter().collect()))

@@ -58,8 +58,10 @@ const SETTLE: &str = "
         RETURNING open.id, open.accepted_at, ending.decided_at, ending.settled_at,
                   coalesce(open.total_cents, ending.total_cents), open.mode, ending.status, open.customer, open.items,
                   ending.reason_code, ending.reason_detail, ending.timeline
+    ), moved AS (
+        INSERT INTO orders SELECT * FROM closed
     )
-    INSERT INTO orders SELECT * FROM closed RETURNING id";
+    SELECT ARRAY(SELECT id FROM closed)";
 
 pub async fn begin(connection: &mut PgConnection, batch: &[&Beginning]) -> sqlx::Result<Vec<Begun>> {
     let faults = |new: &&Beginning| {
@@ -125,7 +127,7 @@ pub async fn settle(connection: &mut PgConnection, batch: &[&Settlement]) -> sql
         .bind(column(batch, |ending| ending.decided_at))
         .bind(column(batch, |ending| ending.settled_at))
         .bind(column(batch, |ending| &ending.timeline))
-        .fetch_all(connection)
+        .fetch_one(connection)
         .await?;
     let settled: HashSet<Uuid> = settled.into_iter().collect();
     Ok(column(batch, |ending| settled.contains(&ending.id)))
