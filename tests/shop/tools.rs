@@ -1,8 +1,13 @@
 //! The lab's commands.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::{Value, json};
+use tokio::process::Command;
 use txshop_lab::{
     chaos::{Told, check_answers},
     workload::{Orders, Pace, Shape, Workload},
@@ -148,6 +153,21 @@ async fn a_fixed_rate_is_not_overstated() {
     with_shop(&[], async |shop| {
         let slow = report(&["load", "--url", &shop.url("coordinator"), "--rate=1", "--orders=1"]).await;
         assert!(slow["committed"]["per_second"].as_f64().is_some_and(|rate| rate > 0.0 && rate <= 1.0), "{slow}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn ctrl_c_during_the_set_up_ends_a_load_before_its_first_order() {
+    with_shop(&[], async |shop| {
+        let gate = shop.gate_creations().await;
+        let mut load = Command::from(txshop(&["load", "--url", &shop.url("coordinator"), "--orders=999", "--json"]));
+        let load = load.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        shop.until_blocked("payment", "INSERT INTO accounts").await;
+        kill(Pid::from_raw(load.id().unwrap() as i32), Signal::SIGINT).unwrap();
+        gate.open().await;
+        let report: Value = serde_json::from_slice(&load.wait_with_output().await.unwrap().stdout).unwrap();
+        assert_eq!((&report["committed"]["count"], shop.count("coordinator", "all_orders").await), (&json!(0), 0));
     })
     .await;
 }

@@ -88,3 +88,17 @@ impl Setting {
         self.modes.get(&mode)?.get(&metric)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_of_no_orders_is_left_out() {
+        let mut results = Results::default();
+        let setting = results.setting(Scenario::Steady, "idle", 0.0);
+        setting.record(Mode::Xa, [(Metric::SettledMs, Spread::default().median()), (Metric::Damaged, 0.0)]);
+        assert!(setting.get(Mode::Xa, Metric::SettledMs).is_none());
+        assert_eq!(setting.get(Mode::Xa, Metric::Damaged).unwrap().0, [0.0]);
+    }
+}

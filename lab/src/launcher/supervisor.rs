@@ -179,3 +179,22 @@ impl Keeper {
 fn log(name: &str, line: &str) {
     let _ = std::io::stderr().write_all(format!("{name:<13} | {line}\n").as_bytes());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_part_that_keeps_faulting_cannot_start() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut supervisor, mut command) = (Supervisor::new(RunFile::in_dir(dir.path())).unwrap(), Command::new("sh"));
+        command.args(["-c", "ulimit -c 0; kill -s SEGV $$"]);
+        let part = Part { pid: 0, url: None, database_url: String::new(), token: None };
+        let (output, stop_with) = (Output::AsItIs, Signal::SIGTERM);
+        let plan = Plan { command, part, output, stop_with, stop_rank: 0, false_starts_allowed: 1 };
+        supervisor.start("stock".into(), plan).unwrap();
+        let failure = supervisor.unless_one_fails(sleep(Duration::from_secs(60))).await.unwrap_err().to_string();
+        assert!(failure.starts_with("stock could not start") && failure.contains("SIGSEGV"), "{failure}");
+        supervisor.stop().await.unwrap();
+    }
+}
