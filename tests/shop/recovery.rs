@@ -211,3 +211,20 @@ async fn time_zones_do_not_matter() {
     assert_eq!(order["status"], "committed");
     assert!(order["timeline"].as_array().unwrap().iter().all(|event| event["start_us"].as_u64() < Some(120_000_000)));
 }
+
+#[tokio::test]
+async fn a_settlement_that_fails_at_its_commit_is_not_told_to_the_client() {
+    with_shop(&[], async |shop| {
+        // The statement has given its result by the time this fails.
+        let fail_once = "
+            CREATE SEQUENCE commits;
+            CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS
+                $$ BEGIN IF nextval('commits') = 1 THEN RAISE 'not this time'; END IF; RETURN NULL; END $$;
+            CREATE CONSTRAINT TRIGGER committing AFTER INSERT ON orders INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION fail_once()";
+        shop.sql("coordinator", fail_once).await;
+        assert_eq!(shop.order("saga", &[PATIENT], &shop.goods(9, 900).await.basket()).await.status, 201);
+        assert_eq!(shop.count("coordinator", "orders, commits WHERE last_value = 2").await, 1);
+    })
+    .await;
+}
