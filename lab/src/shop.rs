@@ -131,9 +131,15 @@ impl Shop {
     pub async fn audit_at_rest(&self, last: Option<u16>, limit: Duration) -> anyhow::Result<Audit> {
         let started = Instant::now();
         self.drained(limit).await;
-        let is_quiet = async || self.audit(Some(1)).await.is_ok_and(|audit| audit.settling == 0);
-        eventually(limit.saturating_sub(started.elapsed()), is_quiet).await;
-        self.audit(last).await
+        // A request that a broken network held up can still arrive after a quiet moment.
+        loop {
+            let is_quiet = async || self.audit(Some(1)).await.is_ok_and(|audit| audit.settling == 0);
+            eventually(limit.saturating_sub(started.elapsed()), is_quiet).await;
+            let audit = self.audit(last).await?;
+            if audit.settling == 0 || !audit.ok || started.elapsed() >= limit {
+                return Ok(audit);
+            }
+        }
     }
 }
 

@@ -1,18 +1,20 @@
 //! The lab's commands.
 
-use std::{fs, process::Stdio};
+use std::{fs, process::Stdio, sync::Arc, time::Duration};
 
+use axum::{Json, Router, routing::get};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::process::Command;
+use tokio::{net::TcpListener, process::Command};
 use txshop_lab::{
     chaos::{Told, check_answers},
     workload::{Orders, Pace, Shape, Workload},
 };
-use txshop_wire::{Mode, Status};
+use txshop_wire::{Mode, Status, audit::Audit};
 
 use crate::harness::*;
 
@@ -170,4 +172,29 @@ async fn ctrl_c_during_the_set_up_ends_a_load_before_its_first_order() {
         assert_eq!((&report["committed"]["count"], shop.count("coordinator", "all_orders").await), (&json!(0), 0));
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_wait_for_rest_outlasts_a_late_message_but_reports_one_that_stays() {
+    // What the quick audits and the full ones find by turns. The last two repeat.
+    for (mut findings, limit_s, expected) in [(vec![0, 1, 0, 0], 60, 0), (vec![0, 1], 1, 1)] {
+        findings.reverse();
+        let findings = Arc::new(Mutex::new(findings));
+        let audit = async move || {
+            let mut findings = findings.lock();
+            let settling = findings.pop().unwrap();
+            if findings.len() < 2 {
+                findings.insert(0, settling);
+            }
+            Json(Audit { ok: true, settling, ..Audit::default() })
+        };
+        let mock = Router::new().route("/audit", get(audit)).route("/orders", get(async || r#"{"items":[]}"#));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        tokio::spawn(axum::serve(listener, mock).into_future());
+        // It installs the provider of TLS, without which no client can be built.
+        drop(client());
+        let shop = txshop_lab::shop::Shop::new(vec![url], None).unwrap();
+        assert_eq!(shop.audit_at_rest(None, Duration::from_secs(limit_s)).await.unwrap().settling, expected);
+    }
 }
