@@ -153,8 +153,8 @@ impl Serve {
     async fn run(&self) -> anyhow::Result<()> {
         match self.role {
             Role::Order => txshop_common::serve(Orders, &self.options).await,
-            Role::Stock => txshop_common::serve(Stock, &self.options).await,
-            Role::Payment => txshop_common::serve(Payment, &self.options).await,
+            Role::Stock => txshop_common::serve(Stock::default(), &self.options).await,
+            Role::Payment => txshop_common::serve(Payment::default(), &self.options).await,
             Role::Coordinator => {
                 let forwarded = Stock::routes().merge(Payment::routes()).into_openapi();
                 txshop_shop::serve(self.options.node(self.role)?, &self.coordinator, forwarded).await

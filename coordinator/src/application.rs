@@ -29,8 +29,13 @@ pub trait Application: Sync {
     /// The same roles, as a chain of messages passes through them.
     fn chain(&self) -> Vec<Name>;
 
+    /// Whether two transactions can want the same row of this member. If not, its XA prepare holds up no later one.
+    fn shares_rows(&self, _member: &str) -> bool {
+        true
+    }
+
     /// The JSON for a participant's first phase, which must have the `tx_id`. An error aborts the transaction.
-    fn body(&self, participant: &str, facts: &Facts) -> Result<Box<RawValue>, Reason>;
+    fn body(&self, participant: &str, facts: &Facts) -> Result<String, Reason>;
 
     /// The input as templates and `GET /transactions` see it.
     fn input(&self, scope: &Name, input: &RawValue) -> Box<RawValue>;

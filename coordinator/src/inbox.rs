@@ -9,7 +9,6 @@ use txshop_outbox::{Broker, Verdict};
 use txshop_protocol::{
     Answer, Batch, Call, Code, Mode, Op, Outcome, Problem, Step, Timeline,
     chain::{CheckedBack, Repeated},
-    json,
 };
 use txshop_runtime::extract::AnyJson;
 
@@ -25,7 +24,7 @@ pub fn routes(coordinator: &Arc<Coordinator>) -> Router {
 }
 
 async fn inbox(State(coordinator): State<Arc<Coordinator>>, body: Bytes) -> Result<Response, Problem> {
-    let calls: Vec<_> = json::parse::<Batch>(&body)?.calls()?.collect();
+    let Batch { calls, .. } = Batch::parse(&body)?;
     // A log write that is dropped half way would leave the transaction's driver and its client uninformed.
     let received = tokio::spawn(async move {
         let answers = calls

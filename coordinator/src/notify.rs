@@ -67,7 +67,7 @@ impl Notifier {
         );
         let mut request = request.map_err(|unfit| lost(format!("for {name}, {unfit}")))?;
         request.headers.extend(id.to_string().parse().map(|id| (Call::TX_ID, id)));
-        match listener.send(request, Step::Forward, false).await? {
+        match listener.send(&request, Step::Forward, false).await? {
             Answer::Unknown(problem) => Err(problem),
             _ => Ok(()),
         }

@@ -94,6 +94,9 @@ impl Driver {
     async fn call(&self, participant: usize, mut call: Call) -> Answer {
         let (tx, to, op) = (&*self.tx, &self.tx.flow.participants[participant], call.op);
         call.traceparent = telemetry::traceparent(&tx.span);
+        if let Some((request, parent)) = call.request.as_mut().zip(call.traceparent.as_ref()) {
+            request.headers.extend(parent.parse().map(|parent| (Call::TRACEPARENT, parent)));
+        }
         let event = tx.progress.lock().timeline.begin(&to.name, op, tx.now_us());
         if op.mode.uses_messages() && op.step == Step::Forward {
             let (accepted_at_us, timeline) =

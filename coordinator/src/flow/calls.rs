@@ -41,7 +41,7 @@ impl Flow {
                 let before = graph::numbers(self.after[number]).map(|earlier| &self.participants[earlier].name);
                 let outputs: Option<BTreeMap<_, _>> =
                     is_first.then(|| before.map(|name| (name, facts.outputs.get(name))).collect());
-                json::raw(&OwnBody { tx_id: facts.id, input: facts.input, outputs })
+                json::text(&OwnBody { tx_id: facts.id, input: facts.input, outputs })
             }
         };
         let mut call = Call::new(op, Body { tx_id: facts.id, json });
@@ -53,8 +53,8 @@ impl Flow {
                 participant: call.branch.clone(),
                 ..Reason::new(Reason::MISSING_OUTPUT, unfit.to_string())
             };
-            let mut request = entry.request(op, call.body.json.get(), &values).map_err(missing)?;
-            entry.address(&mut request, &facts.id.to_string());
+            let mut request = entry.request(op, &call.body.json, &values).map_err(missing)?;
+            entry.address(&mut request, facts.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
             call.request = Some(Box::new(request));
         }
         Ok(call)

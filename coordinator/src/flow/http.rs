@@ -26,7 +26,7 @@ impl Http {
         Self { peer, rules, timeout, turns: [(); 3].map(|()| [TURNS, TURNS_OF_REPEATS].map(Semaphore::new)) }
     }
 
-    pub async fn send(&self, request: Request, step: Step, is_repeat: bool) -> Result<Answer, Problem> {
+    pub async fn send(&self, request: &Request, step: Step, is_repeat: bool) -> Result<Answer, Problem> {
         let kind = [Step::Commit, Step::Undo].iter().position(|second| *second == step).unwrap_or(2);
         let turn = tokio::time::timeout(self.timeout, self.turns[kind][usize::from(is_repeat)].acquire()).await;
         let _turn =
@@ -35,7 +35,7 @@ impl Http {
     }
 
     /// Sends it at once. Gives the answer, and the status and the text that it was read from.
-    pub async fn ask(&self, request: Request) -> Result<(Answer, u16, String), Problem> {
+    pub async fn ask(&self, request: &Request) -> Result<(Answer, u16, String), Problem> {
         let response = self.peer.send_request(request, self.timeout).await?;
         let mut said = self.peer.redacted(&response.body);
         if response.body.len() > MAX_ANSWER_BYTES {
@@ -53,13 +53,8 @@ impl Http {
 impl Endpoint for Http {
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
-            let Some(mut request) = call.request.clone() else {
-                return Code::Internal.because("a call has no request").into();
-            };
-            request
-                .headers
-                .extend(call.traceparent.iter().filter_map(|parent| Some((Call::TRACEPARENT, parent.parse().ok()?))));
-            self.send(*request, call.op.step, call.is_repeat).await.unwrap_or_else(Answer::Unknown)
+            let Some(request) = &call.request else { return Code::Internal.because("a call has no request").into() };
+            self.send(request, call.op.step, call.is_repeat).await.unwrap_or_else(Answer::Unknown)
         })
     }
 }

@@ -48,6 +48,8 @@ pub struct Flow {
     pub after: Vec<Set>,
     /// The same in mode `tcc`.
     pub tries_after: Vec<Set>,
+    /// The same in mode `xa`. No database can see a deadlock that spans two, so all transactions lock in one sequence.
+    pub prepares_after: Vec<Set>,
     /// The participants' numbers, as a chain of messages passes through them.
     pub chain: Vec<usize>,
     /// One for each `[[notify]]`.
@@ -83,6 +85,11 @@ impl Flow {
                 name,
             });
         }
+        let may_block =
+            |number: &usize| !participants[*number].is_member || application.shares_rows(&participants[*number].name);
+        let blocking: Set = (0..participants.len()).filter(may_block).map(|number| 1 << number).sum();
+        let in_turn = graph::one_at_a_time(&after).into_iter().zip(&tries_after);
+        let prepares_after = in_turn.map(|(earlier, needed)| earlier & blocking | needed).collect();
         let position = |name| participants.iter().position(|participant| participant.name == name);
         Ok(Self {
             id: fingerprint(&definition),
@@ -96,6 +103,7 @@ impl Flow {
             participants,
             after,
             tries_after,
+            prepares_after,
             public_url,
         })
     }

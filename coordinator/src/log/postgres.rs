@@ -1,12 +1,18 @@
 //! The log in Postgres. Every write is one autocommit statement for a whole batch of transactions.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use sqlx::PgConnection;
 use txshop_protocol::{Code, Problem};
 use txshop_runtime::{
-    batcher::{Batcher, Halves, Job, Limits, answer_all},
+    batcher::{Batcher, Halves, Job, Limits, Target, answer_all},
     db::{Churn, Connections, Pool, column},
     with_connection,
 };
@@ -21,6 +27,8 @@ pub struct PostgresLog {
     pub connections: Pool,
     pub pool: Pool,
     churn: Churn,
+    /// Under heavy load, transactions that end one by one wait for this many, so as not to take a commit each.
+    least_settled: AtomicUsize,
     begin: Arc<Batcher<(Uuid, Arc<Start>), Begun>>,
     checkpoint: Arc<Batcher<Checkpoint, Option<Standing>>>,
     park: Arc<Batcher<(Uuid, Duration, bool), ()>>,
@@ -48,6 +56,7 @@ impl PostgresLog {
             unpark: batched("log_unpark", together, &own, |to, batch| parking::unpark(to, batch).boxed()),
             messages: batched("broker_find", together, &pool, |to, batch| read::messages(to, batch).boxed()),
             churn: database.vacuum_as_it_churns("open_transactions"),
+            least_settled: AtomicUsize::new(0),
             connections: own,
             pool,
             owner,
@@ -63,7 +72,8 @@ impl PostgresLog {
 impl Log for PostgresLog {
     fn begin(&self, start: Arc<Start>, target: Option<usize>) -> Reply<Begun> {
         let bytes = start.input.get().len();
-        self.begin.submit_with_target((self.owner, start), bytes, target).boxed()
+        self.least_settled.store(target.unwrap_or_default() / 8, Ordering::Relaxed);
+        self.begin.submit_with_target((self.owner, start), bytes, target.map(Target::About)).boxed()
     }
 
     fn checkpoint(&self, checkpoint: Checkpoint) -> Reply<Option<Standing>> {
@@ -74,8 +84,8 @@ impl Log for PostgresLog {
 
     fn settle(&self, settlement: Settlement) -> Reply<bool> {
         self.churn.add(1);
-        let bytes = settlement.timeline.len();
-        self.settle.submit(settlement, bytes).boxed()
+        let (bytes, least) = (settlement.timeline.len(), self.least_settled.load(Ordering::Relaxed));
+        self.settle.submit_with_target(settlement, bytes, Some(Target::AtLeast(least))).boxed()
     }
 
     fn park(&self, id: Uuid, wait: Duration, is_decided: bool) -> Reply<()> {

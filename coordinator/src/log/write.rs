@@ -7,7 +7,7 @@ use std::{
 
 use sqlx::{PgConnection, Row};
 use txshop_protocol::{Decision, json};
-use txshop_runtime::db::column;
+use txshop_runtime::db::{column, sparse_column};
 use uuid::Uuid;
 
 use super::{Begun, Checkpoint, Settlement, Standing, Start, read};
@@ -80,18 +80,18 @@ pub async fn begin(connection: &mut PgConnection, batch: &[&(Uuid, Arc<Start>)])
     let repeats: Vec<Uuid> = sqlx::query_scalar(BEGIN)
         .bind(owner)
         .bind(column(batch, |new| new.id))
-        .bind(optional(batch, |new| new.key.map(|key| key.hash)))
-        .bind(optional(batch, |new| new.key.map(|key| key.fingerprint)))
+        .bind(sparse_column(batch, |new| new.key.map(|key| key.hash)))
+        .bind(sparse_column(batch, |new| new.key.map(|key| key.fingerprint)))
         .bind(column(batch, |new| new.flow_id))
         .bind(column(batch, |new| new.accepted_at))
         .bind(column(batch, |new| new.mode))
         .bind(column(batch, |new| new.timeout.as_millis() as i64))
         .bind(column(batch, |new| &new.scope))
         .bind(column(batch, |new| new.input.get()))
-        .bind(optional(batch, |new| (!new.faults.is_empty()).then(|| json::text(&new.faults))))
-        .bind(optional(batch, |new| new.traceparent.as_deref()))
-        .bind(optional(batch, |new| new.flow.as_ref()))
-        .bind(optional(batch, |new| new.is_to_be_held.then_some(true)))
+        .bind(sparse_column(batch, |new| (!new.faults.is_empty()).then(|| json::text(&new.faults))))
+        .bind(sparse_column(batch, |new| new.traceparent.as_deref()))
+        .bind(sparse_column(batch, |new| new.flow.as_ref()))
+        .bind(sparse_column(batch, |new| new.is_to_be_held.then_some(true)))
         .fetch_all(connection)
         .await?;
     let repeats: HashSet<Uuid> = repeats.into_iter().collect();
@@ -102,21 +102,21 @@ pub async fn checkpoint(connection: &mut PgConnection, batch: &[&Checkpoint]) ->
     let proposals = column(batch, |new| new.proposal.as_ref().map(|(decision, _)| decision));
     let rows = sqlx::query(CHECKPOINT)
         .bind(column(batch, |new| new.id))
-        .bind(optional(&proposals, |proposal| proposal.map(Decision::status)))
-        .bind(optional(batch, |new| new.proposal.as_ref().map(|(_, decided_at)| *decided_at)))
-        .bind(optional(&proposals, |proposal| proposal.and_then(reason_code)))
-        .bind(optional(&proposals, |proposal| proposal.and_then(reason_detail)))
-        .bind(optional(batch, |new| new.outputs.as_deref()))
+        .bind(sparse_column(&proposals, |proposal| proposal.map(Decision::status)))
+        .bind(sparse_column(batch, |new| new.proposal.as_ref().map(|(_, decided_at)| *decided_at)))
+        .bind(sparse_column(&proposals, |proposal| proposal.and_then(reason_code)))
+        .bind(sparse_column(&proposals, |proposal| proposal.and_then(reason_detail)))
+        .bind(sparse_column(batch, |new| new.outputs.as_deref()))
         .bind(column(batch, |new| &new.timeline))
-        .bind(optional(batch, |new| new.faults.as_deref()))
-        .bind(optional(batch, |new| new.stuck.attempts))
-        .bind(optional(batch, |new| new.stuck.last_error.as_deref()))
-        .bind(optional(batch, |new| new.stuck.next_retry_at))
-        .bind(optional(&proposals, |proposal| proposal.and_then(reason_participant)))
-        .bind(optional(batch, |new| (!new.marks.is_empty()).then(|| json::text(&new.marks))))
-        .bind(optional(batch, |new| (!new.guarded_marks.is_empty()).then(|| json::text(&new.guarded_marks))))
-        .bind(optional(batch, |new| new.waits.as_deref()))
-        .bind(optional(batch, |new| new.failing.as_deref()))
+        .bind(sparse_column(batch, |new| new.faults.as_deref()))
+        .bind(sparse_column(batch, |new| new.stuck.attempts))
+        .bind(sparse_column(batch, |new| new.stuck.last_error.as_deref()))
+        .bind(sparse_column(batch, |new| new.stuck.next_retry_at))
+        .bind(sparse_column(&proposals, |proposal| proposal.and_then(reason_participant)))
+        .bind(sparse_column(batch, |new| (!new.marks.is_empty()).then(|| json::text(&new.marks))))
+        .bind(sparse_column(batch, |new| (!new.guarded_marks.is_empty()).then(|| json::text(&new.guarded_marks))))
+        .bind(sparse_column(batch, |new| new.waits.as_deref()))
+        .bind(sparse_column(batch, |new| new.failing.as_deref()))
         .fetch_all(connection)
         .await?;
     let mut standing: HashMap<Uuid, Standing> = HashMap::with_capacity(rows.len());
@@ -134,26 +134,21 @@ pub async fn settle(connection: &mut PgConnection, asked: &[&Settlement]) -> sql
     let batch = &asked.iter().filter(|ending| seen.insert(ending.id)).collect::<Vec<_>>();
     let settled: Vec<Uuid> = sqlx::query_scalar(SETTLE)
         .bind(column(batch, |ending| ending.id))
-        .bind(optional(batch, |ending| ending.is_logged.then(|| ending.decision.status())))
+        .bind(sparse_column(batch, |ending| ending.is_logged.then(|| ending.decision.status())))
         .bind(column(batch, |ending| ending.decision.status()))
-        .bind(optional(batch, |ending| reason_code(&ending.decision)))
-        .bind(optional(batch, |ending| reason_detail(&ending.decision)))
-        .bind(optional(batch, |ending| ending.outputs.as_deref()))
+        .bind(sparse_column(batch, |ending| reason_code(&ending.decision)))
+        .bind(sparse_column(batch, |ending| reason_detail(&ending.decision)))
+        .bind(sparse_column(batch, |ending| ending.outputs.as_deref()))
         .bind(column(batch, |ending| ending.decided_at))
         .bind(column(batch, |ending| ending.settled_at))
         .bind(column(batch, |ending| &ending.timeline))
-        .bind(optional(batch, |ending| reason_participant(&ending.decision)))
+        .bind(sparse_column(batch, |ending| reason_participant(&ending.decision)))
         .bind(batch.iter().flat_map(|ending| ending.notices.iter().map(|_| ending.id)).collect::<Vec<_>>())
         .bind(batch.iter().flat_map(|ending| &ending.notices).collect::<Vec<_>>())
         .fetch_one(connection)
         .await?;
     let mut settled: HashSet<Uuid> = settled.into_iter().collect();
     Ok(column(asked, |ending| settled.remove(&ending.id)))
-}
-
-/// Most of these columns are all null. `unnest` pads an empty array with nulls, and has less to read.
-fn optional<'a, T, V>(rows: &'a [T], value: impl FnMut(&'a T) -> Option<V>) -> Vec<Option<V>> {
-    Some(column(rows, value)).filter(|values| values.iter().any(Option::is_some)).unwrap_or_default()
 }
 
 fn reason_code(decision: &Decision) -> Option<&str> {

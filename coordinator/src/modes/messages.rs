@@ -60,7 +60,7 @@ pub async fn receive(driver: &Driver, call: Call) -> Result<(), Problem> {
     let ending = ending.ok_or_else(|| Code::InvalidField.because("this is not the end of that transaction's chain"))?;
     // While the log is down, the first delivery waits for it. Its repeats must not pile up behind it.
     drop(timeout(LOG_PATIENCE, tx.writing.lock()).await.map_err(|_| Code::Unavailable.because("the log is slow"))?);
-    tx.keep_output(tx.flow.chain[0], Some(&call.body.json));
+    tx.keep_output(tx.flow.chain[0], call.body.parse().ok());
     {
         // The chain made up its mind with its last first-phase step.
         let forward = Op { step: Step::Forward, ..call.op }.word();

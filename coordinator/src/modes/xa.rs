@@ -15,7 +15,7 @@
 use txshop_protocol::Decision;
 
 use super::{abort, finish_together, first_phase};
-use crate::{driver::Driver, flow::graph};
+use crate::driver::Driver;
 
 pub async fn drive(driver: &Driver) {
     let _slot = Box::pin(driver.engine.xa_slots.enter(driver.tx.was_taken_over, driver.tx.deadline())).await;
@@ -29,9 +29,9 @@ pub async fn drive(driver: &Driver) {
     }
 }
 
-/// One at a time: no database can see a deadlock that spans two, so all transactions lock in the same sequence.
+/// Those that may wait for a lock take turns.
 async fn prepare_all(driver: &Driver) -> Option<Decision> {
-    match first_phase(driver, &graph::one_at_a_time(&driver.tx.flow.after)).await {
+    match first_phase(driver, &driver.tx.flow.prepares_after).await {
         Ok(()) => Some(driver.decide(Decision::Commit).await),
         Err(failure) => abort(driver, failure).await,
     }

@@ -420,7 +420,7 @@ impl Application for Nothing {
         NAMES.into()
     }
 
-    fn body(&self, _: &str, facts: &Facts) -> Result<Box<RawValue>, Reason> {
+    fn body(&self, _: &str, facts: &Facts) -> Result<String, Reason> {
         Ok(Body::bare(facts.id).json)
     }
 

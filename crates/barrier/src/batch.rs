@@ -13,7 +13,7 @@ use txshop_protocol::{
     barrier::{Record, Ruling, State, rule},
     json,
 };
-use txshop_runtime::db::column;
+use txshop_runtime::{db::column, recent::Recent};
 use uuid::Uuid;
 
 use crate::{Applied, BatchService, BatchTx, Wait, Work, Writes, records::Records, task::Task, xa};
@@ -24,6 +24,8 @@ const MAX_ATTEMPTS: usize = 6;
 const BATCHES_THAT_READ_FIRST: u8 = 32;
 /// Rows that one batch has found locked or changed are being shared, so the next batches lock theirs.
 const TIME_OF_LOCKING: Duration = Duration::from_secs(3);
+/// Enough for the first phases of some thousand transactions.
+const RECENT_RECORDS_BYTES: usize = 1 << 20;
 
 /// The barrier's ruling on each call of a batch.
 pub struct Admission<'a, P> {
@@ -69,10 +71,10 @@ impl<'a, P: Serialize + DeserializeOwned> Admission<'a, P> {
     }
 
     /// `results` are those of [`Self::work`]. The endings hold once `writes` have been committed.
-    pub fn record(mut self, writes: &mut Writes, results: Vec<Applied>) -> Result<Vec<Ending>, Problem> {
+    pub fn record(&mut self, writes: &mut Writes, results: Vec<Applied>) -> Result<Vec<Ending>, Problem> {
         let (mut results, mut endings) = (results.into_iter(), Vec::with_capacity(self.rulings.len()));
         self.records.reserve(self.rulings.len());
-        for (task, ruling, _) in self.rulings {
+        for (task, ruling, _) in self.rulings.drain(..) {
             let mut applied = match &ruling {
                 Ruling::Reply(answer) => Applied::Answered(answer.clone()),
                 Ruling::Fence => Applied::Answered(Outcome::EmptyCancel.into()),
@@ -129,11 +131,18 @@ pub struct Barrier<S> {
     pub service: S,
     read_first: AtomicU8,
     lock_until: Mutex<Instant>,
+    /// What the latest batches have written. A second phase that finds its record here need not read it.
+    recent: Recent<Records>,
 }
 
 impl<S: BatchService> Barrier<S> {
     pub fn new(service: S) -> Self {
-        Self { service, read_first: 0.into(), lock_until: Mutex::new(Instant::now()) }
+        Self {
+            service,
+            read_first: 0.into(),
+            lock_until: Mutex::new(Instant::now()),
+            recent: Recent::new(RECENT_RECORDS_BYTES),
+        }
     }
 
     /// Runs it again whenever it loses a race for a record, or for a row that it had not locked.
@@ -147,11 +156,13 @@ impl<S: BatchService> Barrier<S> {
         for _ in 0..MAX_ATTEMPTS {
             let met_a_repeat = self.read_first.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
             let reads_all = met_a_repeat || !S::EXPECTS_NEW_CALLS;
-            let may_be_optimistic = *wait == Wait::Never && !met_a_repeat && Instant::now() >= *self.lock_until.lock();
+            let is_main = matches!((unit, wait), (Unit::Batch(_), Wait::Never));
+            let may_be_optimistic = is_main && !met_a_repeat && Instant::now() >= *self.lock_until.lock();
             let mut tx = BatchTx::new(connection, may_be_optimistic);
             match self.attempt(&mut tx, unit, wait, reads_all).await {
-                Err(problem) if problem.code == Code::Busy && tx.was_optimistic => {
+                Err(problem) if problem.code == Code::Busy && may_be_optimistic => {
                     *self.lock_until.lock() = Instant::now() + TIME_OF_LOCKING;
+                    tx.was_optimistic.ok_or(problem)?;
                 }
                 // A repeat that was taken for new, or that has lost a race, may break any of the service's constraints.
                 Err(problem)
@@ -177,9 +188,7 @@ impl<S: BatchService> Barrier<S> {
             Unit::Batch(tasks) => *tasks,
             Unit::Prepare(task, _) => std::slice::from_ref(task),
         };
-        let is_read = |task: &Task<_>| reads_all || task.call.op.step != Step::Forward;
-        let to_read: Vec<Uuid> = tasks.iter().filter(|task| is_read(task)).map(|task| task.key.0).collect();
-        let admission = Admission::new(tasks, Records::read(tx.as_it_is()?, &to_read).await?);
+        let mut admission = Admission::new(tasks, self.records(tx.as_it_is()?, tasks, reads_all).await?);
         let applied = |endings: Vec<Ending>| endings.into_iter().map(|ending| ending.applied).collect();
         if admission.rulings.iter().all(|(_, ruling, _)| matches!(ruling, Ruling::Reply(_))) {
             return admission.record(tx.writes(), Vec::new()).map(applied);
@@ -205,15 +214,42 @@ impl<S: BatchService> Barrier<S> {
                 changes.push((&task.call, &*answer));
             }
         }
+        if matches!(unit, Unit::Prepare(_, preparing) if preparing.may_be_a_repeat) {
+            tx.writes().wait_for_no_lock();
+        }
         let pending = self.service.before_commit(tx, &changes).await?;
         // A refusal is committed, never prepared.
         if let (Unit::Prepare(task, preparing), [(_, Answer::Yes(_, output))]) = (unit, &changes[..]) {
             preparing.prepare(tx.connection().await?, task, output).await?;
-            tx.commit().await?;
+            tx.abandon();
         } else {
             tx.commit().await?;
             self.service.after_commit(pending);
+            if let Some(bytes) = admission.records.bytes_if_new().filter(|_| S::EXPECTS_NEW_CALLS) {
+                self.recent.keep(admission.records, bytes);
+            }
         }
         Ok(applied(endings))
+    }
+
+    /// Unless it `reads_all`, it guesses where a write will check the guess: that a first phase has no record, and that
+    /// the record of a second phase is as it was written here.
+    async fn records(
+        &self,
+        connection: &mut PgConnection,
+        tasks: &[&Task<S::Payload>],
+        reads_all: bool,
+    ) -> Result<Records, Problem> {
+        let (mut recalled, mut to_read) = (Vec::new(), Vec::<Uuid>::new());
+        for Task { key, call, .. } in tasks.iter().filter(|task| reads_all || task.call.op.step != Step::Forward) {
+            let advances = |record: &Record| matches!(rule(Some(record), call.op, None), Ruling::Advance(..));
+            match (!reads_all).then(|| self.recent.find(|records| records.take_new(key, advances))).flatten() {
+                Some(entry) => recalled.push((key.clone(), entry)),
+                None => to_read.push(key.0),
+            }
+        }
+        let mut records = Records::read(connection, &to_read).await?;
+        records.extend(recalled);
+        Ok(records)
     }
 }

@@ -9,6 +9,7 @@ use std::{
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use sqlx::PgConnection;
 use txshop_protocol::{Answer, Call, Code, Mode, Name, Problem, Step};
 use txshop_runtime::{
     batcher::{Batcher, Halves, Job, Limits, answer_all},
@@ -53,7 +54,7 @@ impl<S: BatchService> Dispatcher<S> {
     pub fn new(connections: &Connections, service: S, max_batch: usize) -> Self {
         let worker = Worker {
             barrier: Arc::new(Barrier::new(service)),
-            phase_two: Arc::new(PhaseTwo(connections.reserve(PHASE_TWO_CONNECTIONS))),
+            phase_two: Arc::new(PhaseTwo::new(connections.reserve(PHASE_TWO_CONNECTIONS))),
             connections: connections.reserve(WAITING_CONNECTIONS),
             wait: Wait::Never,
             long_locks: Arc::new(LongLocks {
@@ -110,7 +111,7 @@ impl<S: BatchService> Dispatcher<S> {
         let mut queue = Arc::clone(if is_prepare { &self.prepares } else { &self.main });
         let (mut bounces, mut awaited) = (0, None);
         loop {
-            let submitted = queue.submit(Arc::clone(task), task.call.body.json.get().len());
+            let submitted = queue.submit(Arc::clone(task), task.call.body.json.len());
             let applied = match &awaited {
                 Some(name) => Box::pin(tokio::time::timeout(QUEUE_LIMIT, submitted)).await.map_err(|_| locked(name))?,
                 None => submitted.await,
@@ -212,21 +213,38 @@ impl<S: BatchService> Worker<S> {
 
     async fn transact_on(&self, connections: &Pool, tasks: &[&Task<S::Payload>]) -> Result<Vec<Applied>, Problem> {
         with_connection!(connections, |connection| async {
-            let unit = match tasks {
-                [task] if task.call.op.mode == Mode::Xa => {
-                    match self.phase_two.check_unprepared(connection, task).await? {
-                        Ok(preparing) => Unit::Prepare(task, preparing),
-                        Err(answer) => return Ok(vec![Applied::Answered(answer)]),
-                    }
-                }
+            match tasks {
+                [task] if task.call.op.mode == Mode::Xa => self.prepare(connection, task).await,
                 _ if tasks.iter().any(|task| task.call.op.mode == Mode::Xa) => {
-                    return Err(Code::Internal.because("a prepare cannot share its transaction"));
+                    Err(Code::Internal.because("a prepare cannot share its transaction"))
                 }
-                _ => Unit::Batch(tasks),
-            };
-            self.barrier.transact(connection, &unit, &self.wait).await
+                _ => self.barrier.transact(connection, &Unit::Batch(tasks), &self.wait).await,
+            }
         })
         .await
+    }
+
+    async fn prepare(&self, connection: &mut PgConnection, task: &Task<S::Payload>) -> Result<Vec<Applied>, Problem> {
+        let mut first_attempt = None;
+        if let Some(preparing) =
+            self.phase_two.assume_unprepared().filter(|_| S::EXPECTS_NEW_CALLS && self.wait == Wait::Never)
+        {
+            match self.barrier.transact(connection, &Unit::Prepare(task, preparing), &self.wait).await {
+                Ok(applied) if matches!(applied[..], [Applied::Answered(Answer::Yes(..) | Answer::No(_))]) => {
+                    return Ok(applied);
+                }
+                Err(problem) if problem.code == Code::Unavailable => return Err(problem),
+                // What stood in its way may be its own prepared transaction.
+                result => first_attempt = result.ok(),
+            }
+        }
+        match (self.phase_two.check_unprepared(connection, task).await?, first_attempt) {
+            (Err(answer), _) => Ok(vec![Applied::Answered(answer)]),
+            (Ok(_), Some(applied)) => Ok(applied),
+            (Ok(preparing), None) => {
+                self.barrier.transact(connection, &Unit::Prepare(task, preparing), &self.wait).await
+            }
+        }
     }
 }
 

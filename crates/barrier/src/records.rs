@@ -10,7 +10,7 @@ use txshop_protocol::{
     Code, Name, Problem, Reason,
     barrier::{Record, State},
 };
-use txshop_runtime::db::{Writes, column};
+use txshop_runtime::db::{Writes, column, sparse_column};
 use uuid::Uuid;
 
 const SELECT: &str = "
@@ -25,10 +25,11 @@ const INSERT: &str = "
 const UPDATE: &str = "
     UPDATE txshop_barrier AS old SET state = new.state, times = new.times
     FROM (SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::text[]), unnest($4::int4[]),
-                 unnest($5::text[]), unnest($6::int4[]))
-        AS new (tx_id, branch, state, times, old_state, old_times)
+                 unnest($5::text[]), unnest($6::int4[]), unnest($7::int8[]))
+        AS new (tx_id, branch, state, times, old_state, old_times, fingerprint)
     WHERE old.tx_id = ANY($1) AND old.tx_id = new.tx_id
-      AND (old.branch, old.state, old.times) = (new.branch, new.old_state, new.old_times)";
+      AND (old.branch, old.state, old.times) = (new.branch, new.old_state, new.old_times)
+      AND old.fingerprint IS NOT DISTINCT FROM new.fingerprint";
 
 /// A transaction and a branch.
 pub type Key = (Uuid, Name);
@@ -55,6 +56,26 @@ impl Records {
 
     pub fn get(&self, key: &Key) -> Option<&Entry> {
         self.0.get(key)
+    }
+
+    /// Takes out a record that was new, and has been committed since.
+    pub fn take_new(&mut self, key: &Key, is_wanted: impl Fn(&Record) -> bool) -> Option<Entry> {
+        self.0.get(key).filter(|entry| entry.stored.is_none() && is_wanted(&entry.record))?;
+        self.0.remove(key).map(|entry| Entry { stored: Some((entry.record.state, entry.record.times)), ..entry })
+    }
+
+    pub fn extend(&mut self, entries: impl IntoIterator<Item = (Key, Entry)>) {
+        self.0.extend(entries);
+    }
+
+    /// About how much memory they take, if any of them is new.
+    pub fn bytes_if_new(&self) -> Option<usize> {
+        let texts = |entry: &Entry| {
+            entry.payload.as_ref().map_or(0, String::capacity)
+                + entry.record.output.as_ref().map_or(0, |it| it.get().len())
+        };
+        let bytes = || self.0.capacity() * size_of::<(Key, Entry)>() + self.0.values().map(texts).sum::<usize>();
+        self.0.values().any(|entry| entry.stored.is_none()).then(bytes)
     }
 
     pub fn reserve(&mut self, more: usize) {
@@ -90,9 +111,9 @@ impl Records {
                 .bind(column(&records, |record| <&str>::from(record.state)))
                 .bind(column(&records, |record| record.fingerprint))
                 .bind(column(&records, |record| record.times))
-                .bind(column(&records, |record| record.output.as_ref().map(|output| output.get())))
-                .bind(column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.code.as_str())))
-                .bind(column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.detail.as_str())))
+                .bind(sparse_column(&records, |record| record.output.as_ref().map(|output| output.get())))
+                .bind(sparse_column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.code.as_str())))
+                .bind(sparse_column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.detail.as_str())))
                 .bind(column(&new, |(.., payload)| payload.as_deref()));
         }
         if !changed.is_empty() {
@@ -104,6 +125,7 @@ impl Records {
                 .bind(column(&changed, |(_, record, _)| record.times))
                 .bind(column(&changed, |(.., (state, _))| <&str>::from(state)))
                 .bind(column(&changed, |(.., (_, times))| times))
+                .bind(column(&changed, |(_, record, _)| record.fingerprint))
                 .must_change(changed.len(), Code::AlreadyExists);
         }
     }

@@ -10,7 +10,7 @@ use axum::{
     routing::post,
 };
 use futures::future::join_all;
-use txshop_protocol::{Answer, Batch, Call, Mode, Op, Problem, json};
+use txshop_protocol::{Answer, Batch, Call, Mode, Op, Problem};
 use txshop_runtime::{db::Connections, extract::NoBrowser};
 
 use crate::{BatchService, dispatch::Dispatcher};
@@ -45,8 +45,7 @@ async fn batch<S: BatchService>(
     _: NoBrowser,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Problem> {
-    let body = body?;
-    let batch: Batch = json::parse(&body)?;
-    let answers = join_all(batch.calls()?.map(|call| dispatcher.answer(call, batch.wait)));
+    let Batch { calls, wait } = Batch::parse(&body?)?;
+    let answers = join_all(calls.into_iter().map(|call| dispatcher.answer(call, wait)));
     Ok(Answer::respond_to_batch(&answers.await))
 }

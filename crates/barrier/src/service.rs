@@ -40,7 +40,7 @@ pub trait BatchService: Send + Sync + 'static {
 
     /// The branch of a call that names none.
     const BRANCH: &str;
-    /// Spares a read of the records: first phases are applied at once, and rolled back if one was a repeat.
+    /// Spares a read of the records: calls are applied at once, and rolled back if one was a repeat.
     const EXPECTS_NEW_CALLS: bool = true;
 
     /// Runs in the batch's transaction, and gives a result for each of `work`. Lock rows in key order.

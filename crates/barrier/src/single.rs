@@ -109,7 +109,7 @@ pub async fn run<P: Serialize + DeserializeOwned>(
     // This transaction is not ours to try again, so racing calls must queue before they read.
     sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(fingerprint(&task.key)).execute(&mut **tx).await?;
     let tasks = [&task];
-    let admission = Admission::new(&tasks, Records::read(tx, &[task.key.0]).await?);
+    let mut admission = Admission::new(&tasks, Records::read(tx, &[task.key.0]).await?);
     let mut own = tx.begin().await?;
     let mut results = Vec::new();
     if let Some(Work { effect: Some(effect), payload, .. }) = admission.work().pop() {

@@ -43,6 +43,11 @@ impl<'c> BatchTx<'c> {
         Some(connection)
     }
 
+    /// Whether the batch holds no locks, and expects its writes to succeed since the latest ones have.
+    pub fn is_optimistic(&self) -> bool {
+        self.may_be_optimistic && self.idle.is_some()
+    }
+
     pub(crate) async fn begin(&mut self) -> sqlx::Result<()> {
         if let Some(connection) = self.idle.take() {
             self.open = Some(connection.begin().await?);
@@ -57,6 +62,11 @@ impl<'c> BatchTx<'c> {
 
     async fn send(&mut self) -> Result<(), Problem> {
         take(&mut self.writes).send(self.as_it_is()?).await
+    }
+
+    /// After `PREPARE TRANSACTION`. The empty transaction that is left ends once the call has been answered.
+    pub(crate) fn abandon(&mut self) {
+        self.open = None;
     }
 
     pub(crate) async fn commit(&mut self) -> Result<(), Problem> {

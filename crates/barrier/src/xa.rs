@@ -5,6 +5,8 @@
 //! with: `txshop:DATABASE:BRANCH:TX_ID:FINGERPRINT:OUTPUT`. The last is `=` and JSON, or `#` and the hash of an
 //! output that is stored apart. With anything else there, the table holds the record as `tried`.
 
+use std::sync::OnceLock;
+
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use txshop_protocol::{
     Answer, Code, Mode, Outcome, Output, Problem,
@@ -42,12 +44,17 @@ struct Prepared {
     output: String,
 }
 
-/// Resolving a prepared transaction frees locks, so these connections never serve calls that wait for one.
-pub struct PhaseTwo(pub Pool);
+pub struct PhaseTwo {
+    /// Resolving a prepared transaction frees locks, so these never serve calls that wait for one.
+    connections: Pool,
+    database: OnceLock<String>,
+}
 
-/// The right to prepare one call, which had no prepared transaction a moment ago.
+/// The right to prepare one call.
 pub struct Preparing<'a> {
-    database: String,
+    /// Nobody has looked for its prepared transaction. If there is one, the write of its record meets a lock.
+    pub may_be_a_repeat: bool,
+    database: &'a str,
     outputs: &'a Pool,
 }
 
@@ -64,7 +71,7 @@ impl Preparing<'_> {
             store.bind(hash).bind(&output).execute(self.outputs).await?;
             id = format!("{start}#{}", hash.simple());
         }
-        // The empty transaction that follows is for the caller's COMMIT.
+        // The empty transaction that follows is for sqlx to end.
         let prepared = tx.execute(AssertSqlSafe(format!("PREPARE TRANSACTION '{id}'; BEGIN"))).await;
         let server = format!("the Postgres server of {}", task.key.1);
         prepared.map(drop).map_err(|error| match &*sql_state(&error) {
@@ -76,6 +83,15 @@ impl Preparing<'_> {
 }
 
 impl PhaseTwo {
+    pub fn new(connections: Pool) -> Self {
+        Self { connections, database: OnceLock::new() }
+    }
+
+    /// Spares [`Self::check_unprepared`], once that has found the database's name.
+    pub fn assume_unprepared(&self) -> Option<Preparing<'_>> {
+        Some(Preparing { may_be_a_repeat: true, database: self.database.get()?, outputs: &self.connections })
+    }
+
     /// For a prepare or a status call: `Err` is its answer, if its prepared transaction is there.
     pub async fn check_unprepared<P>(
         &self,
@@ -89,7 +105,10 @@ impl PhaseTwo {
                 let select = sqlx::query_scalar("SELECT output FROM txshop_barrier_outputs WHERE hash = $1::uuid");
                 select.bind(hash).fetch_one(connection).await?
             }
-            _ => return Ok(Ok(Preparing { database, outputs: &self.0 })),
+            _ => {
+                let database = self.database.get_or_init(|| database);
+                return Ok(Ok(Preparing { may_be_a_repeat: false, database, outputs: &self.connections }));
+            }
         };
         let mut record = Record::new(Mode::Xa, State::Tried, prepared.map(|prepared| prepared.fingerprint));
         record.output = json::parse_text(&output)?;
@@ -98,7 +117,7 @@ impl PhaseTwo {
 
     /// The prepared transaction first: one that commits in between is then found in the table.
     pub async fn status<P: Sync>(&self, task: &Task<P>) -> Result<Answer, Problem> {
-        with_connection!(self.0, |connection| async {
+        with_connection!(self.connections, |connection| async {
             match self.check_unprepared(connection, task).await? {
                 Err(answer) => Ok(answer),
                 Ok(_) => record_end(connection, task, None).await,
@@ -108,7 +127,7 @@ impl PhaseTwo {
     }
 
     pub async fn commit<P: Sync>(&self, task: &Task<P>) -> Result<Answer, Problem> {
-        with_connection!(self.0, |connection| async {
+        with_connection!(self.connections, |connection| async {
             match resolve(connection, &task.key, "COMMIT").await? {
                 Some(prepared) if prepared.output.starts_with(['=', '#']) => Ok(Outcome::Applied.into()),
                 // That none is left does not say which way it went. The record does.
@@ -123,7 +142,7 @@ impl PhaseTwo {
     pub async fn rollback<P: Sync>(&self, task: &Task<P>) -> Result<Answer, Problem> {
         let mut undone = None;
         for _ in 0..MAX_ROLLBACK_ROUNDS {
-            let round = with_connection!(self.0, |connection| async {
+            let round = with_connection!(self.connections, |connection| async {
                 undone =
                     resolve(connection, &task.key, "ROLLBACK").await?.map(|prepared| prepared.fingerprint).or(undone);
                 // A crash here leaves nothing prepared and no fence. The caller has no answer, so it asks again.

@@ -1,6 +1,6 @@
 //! A broker in Postgres. A half message waits in one table, where no consumer looks. Its verdict
-//! either moves its messages to the broker's own outbox or drops them, and the first verdict is final. If none comes,
-//! the broker asks the producer, for as long as it takes.
+//! either delivers its messages or drops them, and the first verdict is final. What cannot be delivered at once moves to
+//! the broker's own outbox. If no verdict comes, the broker asks the producer, for as long as it takes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,31 +10,44 @@ use axum::{
     routing::post,
 };
 use futures::future::{BoxFuture, join_all};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 use txshop_protocol::{Batch, Code, Problem};
 use txshop_runtime::{
+    batcher::Limits,
     db::{Churn, Pool, Writes, column},
     extract::{AnyJson, NoBrowser},
     peer::{CALL_TIMEOUT, Peer},
+    recent::Recent,
     with_connection,
 };
 use uuid::Uuid;
 
-use crate::{Commit, Failure, HalfMessage, HalfTransport, Message, Relay, Transport, Verdict, Waiting};
+use crate::{
+    Commit, Failure, HalfMessage, HalfTransport, Message, Relay, Transport, Verdict, Waiting,
+    relay::{Deletes, deletes},
+};
 
 const HALF_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The producer waits for this first attempt. What takes longer is enqueued.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
+const RECENT_HALVES_BYTES: usize = 4 << 20;
 
 const STORE: &str = "
     INSERT INTO txshop_half_messages (id, producer, topics, ids, payloads) VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT DO NOTHING";
 
-/// Takes the half message `$1` away, and enqueues its messages if `$2` says that they were committed.
+/// Takes the half message `$1` away. If `$2` says that it was committed, this enqueues its messages, but for those that
+/// `$4` says were delivered.
 const RESOLVE: &str = "
     WITH resolved AS (DELETE FROM txshop_half_messages WHERE id = $1 RETURNING topics, ids, payloads)
     INSERT INTO txshop_outbox_batches (topic, ids, payloads, due_at)
     SELECT topic, array_agg(id), array_agg(payload), now() + make_interval(secs => $3)
-    FROM (SELECT unnest(topics), unnest(ids), unnest(payloads) FROM resolved WHERE $2) AS message (topic, id, payload)
+    FROM (SELECT unnest(topics), unnest(ids), unnest(payloads), unnest($4::bool[]) FROM resolved WHERE $2)
+        AS message (topic, id, payload, is_delivered)
+    WHERE is_delivered IS NOT TRUE
     GROUP BY topic RETURNING batch_id, topic, ids, payloads";
+
+const DELETE: &str = "DELETE FROM txshop_half_messages WHERE id = ANY($1)";
 
 const CLAIM_SILENT: &str = "
     UPDATE txshop_half_messages SET check_at = now() + interval '1 second', checks = checks + 1
@@ -61,6 +74,9 @@ pub struct Broker {
     pub producers: Vec<Arc<Peer>>,
     connections: Pool,
     churn: Churn,
+    /// A verdict that finds its messages here has them delivered before anything is written.
+    recent: Arc<Recent<Option<HalfMessage>>>,
+    deletes: Deletes,
 }
 
 impl Broker {
@@ -69,7 +85,9 @@ impl Broker {
     /// It lives in the database of `relay`.
     pub fn new(relay: Relay) -> Self {
         let churn = relay.connections.vacuum_as_it_churns("txshop_half_messages");
-        Self { connections: relay.connections.reserve(8), producers: Vec::new(), churn, relay }
+        let (connections, recent) = (relay.connections.reserve(8), Arc::new(Recent::new(RECENT_HALVES_BYTES)));
+        let deletes = deletes(DELETE, connections.clone(), Limits { max_batch: 4_096, workers: 1 });
+        Self { connections, producers: Vec::new(), churn, recent, deletes, relay }
     }
 
     /// Says where a [`Producer`](crate::Producer) serves its routes. `token` is sent there as a bearer token.
@@ -95,7 +113,7 @@ impl Broker {
         let store = async |State(broker): State<Arc<Self>>, _: NoBrowser, AnyJson(half): AnyJson<HalfMessage>| {
             // Nobody could be asked for its verdict.
             broker.find_producer(&half.producer)?;
-            broker.store(&half).await.map(Json)
+            broker.store(half).await.map(Json)
         };
         let resolve = async |State(broker): State<Arc<Self>>, _: NoBrowser, AnyJson(verdict): AnyJson<Verdict>| {
             broker.resolve(verdict).await.map(Json)
@@ -120,7 +138,7 @@ impl Broker {
             .ok_or_else(|| Code::InvalidField.because(format!("the broker knows no producer {name}")))
     }
 
-    async fn store(&self, half: &HalfMessage) -> Result<(), Problem> {
+    async fn store(&self, half: HalfMessage) -> Result<(), Problem> {
         self.churn.add(half.messages.len());
         let insert = sqlx::query(STORE)
             .bind(half.id)
@@ -128,11 +146,25 @@ impl Broker {
             .bind(column(&half.messages, |message| &message.topic))
             .bind(column(&half.messages, |message| message.id))
             .bind(column(&half.messages, |message| &message.payload));
-        with_connection!(self.connections, |connection| insert.execute(connection)).await.map(drop)
+        with_connection!(self.connections, |connection| insert.execute(connection)).await?;
+        let bytes = half.messages.iter().map(|message| message.payload.len()).sum();
+        self.recent.keep(Some(half), bytes);
+        Ok(())
     }
 
-    async fn resolve(&self, verdict: Verdict) -> Result<(), Problem> {
-        let resolve = sqlx::query_as(RESOLVE).bind(verdict.id).bind(verdict.committed).bind(self.relay.head_start_s());
+    async fn resolve(&self, Verdict { id, committed }: Verdict) -> Result<(), Problem> {
+        let mut delivered = Vec::new();
+        if let Some(half) = self.recent.find(|half| half.take_if(|half| half.id == id)).filter(|_| committed)
+            && let Ok(attempted) = timeout(ATTEMPT_TIMEOUT, self.relay.attempt_at_once(half.messages)).await
+        {
+            if !attempted.contains(&false) {
+                // If this is lost, a check-back delivers them again or drops them. Neither does harm.
+                tokio::spawn(self.deletes.submit(id, 0));
+                return Ok(());
+            }
+            delivered = attempted;
+        }
+        let resolve = sqlx::query_as(RESOLVE).bind(id).bind(committed).bind(self.relay.head_start_s()).bind(delivered);
         self.relay.committed(with_connection!(self.connections, |connection| resolve.fetch_all(connection)).await?);
         Ok(())
     }

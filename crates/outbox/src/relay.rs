@@ -17,13 +17,16 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use futures::future::join_all;
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join_all},
+};
 use serde::Serialize;
 use sqlx::{Postgres, Transaction};
 use txshop_protocol::{Code, Problem, Stuck};
 use txshop_runtime::{
     batcher::{Batcher, Job, Limits, answer_all},
-    db::{Churn, Connections, Writes, column},
+    db::{Churn, Connections, Pool, Writes, column},
     with_connection,
 };
 use uuid::Uuid;
@@ -36,6 +39,8 @@ const PAUSE_BETWEEN_DELETES: Duration = Duration::from_millis(100);
 const INSERT_BATCH: &str = "
     INSERT INTO txshop_outbox_batches (batch_id, topic, ids, payloads, due_at)
     VALUES ($1, $2, $3, $4, now() + make_interval(secs => $5))";
+
+const DELETE_BATCHES: &str = "DELETE FROM txshop_outbox_batches WHERE batch_id = ANY($1)";
 
 /// `$2` says which of the batch's messages were delivered.
 const KEEP_UNDELIVERED: &str = "
@@ -81,8 +86,8 @@ pub struct Relay {
     topics: Vec<(Arc<Topic>, Deletes)>,
 }
 
-/// Takes the ids of batches that have been delivered.
-type Deletes = Arc<Batcher<Uuid, ()>>;
+/// Takes the ids of rows whose messages have been delivered.
+pub(crate) type Deletes = Arc<Batcher<Uuid, ()>>;
 
 /// The messages that a transaction has written for one topic.
 #[derive(sqlx::FromRow)]
@@ -122,9 +127,9 @@ impl Relay {
     pub fn topic(mut self, topic: &str, transport: impl Transport) -> Self {
         let limits = Limits::for_max_batch(self.settings.max_batch);
         let connections = self.connections.reserve(2 * limits.workers.min(4));
-        let topic = Arc::new(Topic::new(topic, Box::new(transport), connections, self.settings, self.churn.clone()));
-        let deleter = Arc::clone(&topic);
-        self.topics.push((topic, Batcher::new("purge", limits, move |jobs| delete(Arc::clone(&deleter), jobs))));
+        let deletes = deletes(DELETE_BATCHES, connections.clone(), limits);
+        let topic = Topic::new(topic, Box::new(transport), connections, self.settings, self.churn.clone());
+        self.topics.push((Arc::new(topic), deletes));
         self
     }
 
@@ -172,6 +177,17 @@ impl Relay {
         }
     }
 
+    /// The same for messages that are stored elsewhere. Says of each whether it was delivered.
+    pub(crate) async fn attempt_at_once(&self, messages: Vec<Message>) -> Vec<bool> {
+        let started = Instant::now();
+        let attempt = |message: Message| {
+            let found = self.topics.iter().find(|(topic, _)| topic.name == message.topic && !self.settings.only_polls);
+            let delivery = found.map(|(topic, _)| topic.deliver_at_once(message, started));
+            OptionFuture::from(delivery).map(Option::unwrap_or_default)
+        };
+        join_all(messages.into_iter().map(attempt)).await
+    }
+
     pub async fn waiting(&self, ids: &[Uuid]) -> sqlx::Result<Vec<Waiting>> {
         let select = sqlx::query_as(
             "SELECT id, topic AS awaited, payload, created_at, last_error,
@@ -196,10 +212,8 @@ async fn deliver_at_once(topic: Arc<Topic>, deletes: Deletes, batch: Enqueued) -
     let (Enqueued { batch_id, ids, payloads, .. }, started) = (batch, Instant::now());
     let messages =
         ids.into_iter().zip(payloads).map(|(id, payload)| Message { id, topic: topic.name.clone(), payload });
-    let delivered = join_all(messages.map(|message| topic.transport.deliver_at_once(message))).await;
-    let count = delivered.iter().filter(|is_delivered| **is_delivered).count();
-    topic.count_delivered(started.elapsed().as_secs_f64(), count);
-    if count == delivered.len() {
+    let delivered = join_all(messages.map(|message| topic.deliver_at_once(message, started))).await;
+    if !delivered.contains(&false) {
         return deletes.submit(batch_id, 0).await;
     }
     let keep = sqlx::query(KEEP_UNDELIVERED).bind(batch_id).bind(delivered);
@@ -208,12 +222,17 @@ async fn deliver_at_once(topic: Arc<Topic>, deletes: Deletes, batch: Enqueued) -
     Ok(())
 }
 
-async fn delete(topic: Arc<Topic>, jobs: Vec<Job<Uuid, ()>>) {
-    let batch_ids = column(&jobs, |job| job.input);
-    let delete = sqlx::query("DELETE FROM txshop_outbox_batches WHERE batch_id = ANY($1)").bind(&batch_ids);
-    let deleted = with_connection!(topic.connections, |connection| delete.execute(connection)).await;
-    answer_all(jobs, deleted.map(|_| vec![(); batch_ids.len()]));
-    if batch_ids.len() < topic.settings.max_batch {
-        tokio::time::sleep(PAUSE_BETWEEN_DELETES).await;
-    }
+/// `statement` deletes the rows whose ids are in `$1`.
+pub(crate) fn deletes(statement: &'static str, connections: Pool, limits: Limits) -> Deletes {
+    Batcher::new("purge", limits, move |jobs: Vec<Job<Uuid, ()>>| {
+        let (ids, connections) = (column(&jobs, |job| job.input), connections.clone());
+        async move {
+            let delete = sqlx::query(statement).bind(&ids);
+            let deleted = with_connection!(connections, |connection| delete.execute(connection)).await;
+            answer_all(jobs, deleted.map(|_| vec![(); ids.len()]));
+            if ids.len() < limits.max_batch {
+                tokio::time::sleep(PAUSE_BETWEEN_DELETES).await;
+            }
+        }
+    })
 }

@@ -122,9 +122,16 @@ impl Topic {
         }
     }
 
-    pub fn count_delivered(&self, age_s: f64, count: usize) {
-        self.churn.add(count);
-        self.lag.record_many(age_s, count);
+    fn count_delivered(&self, age_s: f64, is_delivered: bool) {
+        if is_delivered {
+            self.churn.add(1);
+            self.lag.record(age_s);
+        }
+    }
+
+    pub fn deliver_at_once(&self, message: Message, since: std::time::Instant) -> impl Future<Output = bool> {
+        let delivered = self.transport.deliver_at_once(message);
+        delivered.inspect(move |is_delivered| self.count_delivered(since.elapsed().as_secs_f64(), *is_delivered))
     }
 
     pub async fn deliver_forever(self: Arc<Self>) {
@@ -231,7 +238,7 @@ impl Topic {
         let delivered = delivered.unwrap_or_else(|_| {
             Err(Failure { cause: "the transport panicked".into(), payload: None, retry_after: None })
         });
-        self.count_delivered(age_s, delivered.is_ok().into());
+        self.count_delivered(age_s, delivered.is_ok());
         let (attempts, age) =
             (attempts.unsigned_abs() as usize, Duration::try_from_secs_f64(age_s).unwrap_or_default());
         if delivered.is_ok() && attempts > 1 && age >= STUCK_AFTER {

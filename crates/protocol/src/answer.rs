@@ -151,35 +151,57 @@ impl Answer {
     }
 
     /// `head` is JSON for any fields that come first.
-    fn write(&self, head: &str) -> String {
+    fn write(&self, head: &str, text: &mut String) {
         match self {
             Self::Yes(_, output) => {
                 let fields = output.as_ref().map_or("}", |output| output.get()[1..].trim_start());
-                ["{", head, r#""outcome":""#, self.word(), if fields == "}" { "\"" } else { "\"," }, fields].concat()
+                text.extend([
+                    "{",
+                    head,
+                    r#""outcome":""#,
+                    self.word(),
+                    if fields == "}" { "\"" } else { "\"," },
+                    fields,
+                ]);
             }
-            _ => json!({"status": self.status().as_u16(), "code": self.word(), "detail": self.detail()}).to_string(),
+            _ => {
+                *text +=
+                    &json!({"status": self.status().as_u16(), "code": self.word(), "detail": self.detail()}).to_string()
+            }
         }
+    }
+
+    /// The body that a route answers a yes with.
+    fn body(&self) -> String {
+        let mut text = String::new();
+        self.write("", &mut text);
+        text
     }
 
     /// The answer to a batch: for each call, the status and body that its own route would have given.
     pub fn respond_to_batch(answers: &[Self]) -> Response {
-        let results: Vec<String> = answers.iter().map(|answer| answer.write(r#""status":200,"#)).collect();
-        json_response([r#"{"results":["#, &results.join(","), "]}"].concat())
+        let mut text = String::with_capacity(64 * answers.len());
+        text += r#"{"results":["#;
+        for (index, answer) in answers.iter().enumerate() {
+            text.extend((index > 0).then_some(','));
+            answer.write(r#""status":200,"#, &mut text);
+        }
+        json_response(text + "]}")
     }
 
     /// One result of a batch, from a participant that is known to write them as [`Self::respond_to_batch`] does.
-    pub fn read_own(result: Box<RawValue>) -> Self {
+    pub fn read_own(result: &RawValue) -> Self {
         #[derive(Default, Deserialize)]
         struct Head {
             status: u16,
             outcome: Option<Outcome>,
         }
-        if result.get().starts_with(r#"{"status":200,"outcome":"applied""#) {
-            return Self::Yes(Outcome::Applied, Some(result));
+        if let Some(rest) = result.get().strip_prefix(r#"{"status":200,"outcome":"applied""#) {
+            return Self::Yes(Outcome::Applied, (rest != "}").then(|| result.to_owned()));
         }
         let Head { status, outcome } = serde_json::from_str(result.get()).unwrap_or_default();
         if let (200, Some(outcome)) = (status, outcome) {
-            return Self::Yes(outcome, Some(result));
+            return Self::Yes(outcome, Some(result.to_owned()));
         }
         match serde_json::from_str(result.get()) {
             Ok(Reason { code, detail, .. }) if status == 409 => {
@@ -200,7 +222,7 @@ fn json_response(body: String) -> Response {
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
         match self {
-            Self::Yes(..) => json_response(self.write("")),
+            Self::Yes(..) => json_response(self.body()),
             _ => ProblemDetails::response(self.status(), self.word(), self.detail()),
         }
     }
@@ -230,8 +252,8 @@ mod tests {
 
     #[test]
     fn an_unknown_answer_is_never_written_as_a_no() {
-        let written = Answer::from(Code::AlreadyExists.because("a race")).write("");
-        assert!(matches!(Answer::read_own(RawValue::from_string(written).unwrap()), Answer::Unknown(_)));
+        let written = Answer::from(Code::AlreadyExists.because("a race")).body();
+        assert!(matches!(Answer::read_own(&RawValue::from_string(written).unwrap()), Answer::Unknown(_)));
     }
 
     #[test]
@@ -239,7 +261,7 @@ mod tests {
         let outputs = [json!(null), json!({}), json!({"seat": 7}), json!([7]), json!({"status": 409})];
         let expected = ["", "", r#","seat":7"#, r#","output":[7]"#, r#","output":{"status":409}"#];
         for (output, fields) in outputs.into_iter().zip(expected) {
-            assert_eq!(Answer::yes(output).write(""), format!(r#"{{"outcome":"applied"{fields}}}"#));
+            assert_eq!(Answer::yes(output).body(), format!(r#"{{"outcome":"applied"{fields}}}"#));
         }
     }
 }

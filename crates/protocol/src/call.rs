@@ -5,7 +5,7 @@ use axum::{
     extract::{self, FromRequest},
     http::HeaderName,
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
@@ -13,19 +13,16 @@ use crate::{Code, Name, Op, Problem, chain::Chain, fault::Injected, json, reques
 
 /// One call, as it stands in a batch or a message. As an axum extractor it takes `op` from the end of the
 /// path, such as `/tcc/try`, and `branch` from the header `X-Tx-Branch`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
     pub op: Op,
     /// The participant's name in its flow, so that one service can stand twice in a transaction.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<Name>,
     pub body: Body,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
-    #[serde(default, skip_serializing_if = "Injected::is_nothing")]
+    #[serde(default)]
     pub injected: Injected,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<Box<Chain>>,
     /// How it is sent to a participant that takes no batches.
     #[serde(skip)]
@@ -52,6 +49,24 @@ impl Call {
             is_repeat: false,
         }
     }
+
+    /// It is not `Serialize`, since serde would check the body's JSON all over again.
+    pub fn to_json(&self) -> String {
+        fn add(text: &mut Vec<u8>, start: &str, value: Option<&impl Serialize>) {
+            if let Some(value) = value {
+                text.extend(start.as_bytes());
+                json::write(text, value);
+            }
+        }
+        let mut text = Vec::with_capacity(self.body.json.len() + if self.chain.is_some() { 512 } else { 64 });
+        add(&mut text, r#"{"op":"#, Some(&self.op));
+        add(&mut text, r#","branch":"#, self.branch.as_ref());
+        add(&mut text, r#","traceparent":"#, self.traceparent.as_ref());
+        add(&mut text, r#","injected":"#, Some(&self.injected).filter(|injected| !injected.is_nothing()));
+        add(&mut text, r#","chain":"#, self.chain.as_ref());
+        [r#","body":"#, &self.body.json, "}"].iter().for_each(|piece| text.extend(piece.as_bytes()));
+        json::finish(text)
+    }
 }
 
 impl<S: Send + Sync> FromRequest<S> for Call {
@@ -75,7 +90,7 @@ impl<S: Send + Sync> FromRequest<S> for Call {
 #[derive(Clone, Debug)]
 pub struct Body {
     pub tx_id: Uuid,
-    pub json: Box<RawValue>,
+    pub json: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,50 +101,53 @@ struct Id {
 impl Body {
     /// All that a second phase needs: it acts on what the participant has recorded.
     pub fn bare(tx_id: Uuid) -> Self {
-        Self { tx_id, json: json::raw(&Id { tx_id }) }
+        Self { tx_id, json: json::text(&Id { tx_id }) }
     }
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Problem> {
-        json::parse_text(self.json.get())
-    }
-}
-
-impl Serialize for Body {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json.serialize(serializer)
+        json::parse_text(&self.json)
     }
 }
 
 impl<'de> Deserialize<'de> for Body {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let json = Box::<str>::from(Box::<RawValue>::deserialize(deserializer)?).into_string();
         // Our own callers write it first, which spares a pass over the rest.
-        let first = json.get().strip_prefix(r#"{"tx_id":""#).and_then(|rest| rest.split_once('"')?.0.parse().ok());
-        let tx_id = first.map_or_else(|| json::parse_text(json.get()).map(|Id { tx_id }| tx_id), Ok);
+        let first = json.strip_prefix(r#"{"tx_id":""#).and_then(|rest| rest.split_once('"')?.0.parse().ok());
+        let tx_id = first.map_or_else(|| json::parse_text(&json).map(|Id { tx_id }| tx_id), Ok);
         Ok(Self { tx_id: tx_id.map_err(D::Error::custom)?, json })
     }
 }
 
-/// Many calls at once. Each is parsed and answered on its own.
+/// Many calls at once. Each is answered on its own, even if it is unreadable.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Batch<'a> {
-    #[serde(borrow)]
-    calls: Vec<&'a RawValue>,
+pub struct Batch<C = Result<Call, Problem>> {
+    pub calls: Vec<C>,
     /// Wait for rows that are locked, instead of answering `busy`.
     #[serde(default)]
     pub wait: bool,
 }
 
-impl Batch<'_> {
+impl Batch {
     pub const MAX_CALLS: usize = 4_096;
     /// A batch is closed at 1 MiB, but its last call may be that large again.
     pub const MAX_BYTES: usize = 4 << 20;
 
-    pub fn calls(&self) -> Result<impl Iterator<Item = Result<Call, Problem>>, Problem> {
-        if self.calls.len() > Self::MAX_CALLS {
-            return Err(Code::InvalidField.because(format!("calls: at most {} in a batch", Self::MAX_CALLS)));
+    pub fn parse(body: &[u8]) -> Result<Self, Problem> {
+        // Reading each call apart takes a second pass, so that is only for a batch with a bad one.
+        match str::from_utf8(body).map(serde_json::from_str::<Batch<Call>>) {
+            Ok(Ok(whole)) => whole.map(Ok),
+            _ => json::parse::<Batch<&RawValue>>(body)?.map(|call| json::parse_text(call.get())),
         }
-        Ok(self.calls.iter().map(|raw| json::parse_text(raw.get())))
+    }
+}
+
+impl<C> Batch<C> {
+    fn map(self, read: impl Fn(C) -> Result<Call, Problem>) -> Result<Batch, Problem> {
+        if self.calls.len() > Batch::MAX_CALLS {
+            return Err(Code::InvalidField.because(format!("calls: at most {} in a batch", Batch::MAX_CALLS)));
+        }
+        Ok(Batch { calls: self.calls.into_iter().map(read).collect(), wait: self.wait })
     }
 }

@@ -25,16 +25,25 @@ pub fn parse_text<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
     })
 }
 
-#[expect(clippy::expect_used, reason = "only a map with non-string keys fails, whatever it holds")]
 pub fn text(value: &impl Serialize) -> String {
     // Room for a typical call: growing a buffer costs more than filling it.
     let mut bytes = Vec::with_capacity(256);
-    serde_json::to_writer(&mut bytes, value).expect("our own types serialise");
+    write(&mut bytes, value);
+    finish(bytes)
+}
+
+#[expect(clippy::expect_used, reason = "only a map with non-string keys fails, whatever it holds")]
+pub(crate) fn write(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(bytes, value).expect("our own types serialise");
+}
+
+#[expect(clippy::expect_used, reason = "all of it was text")]
+pub(crate) fn finish(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).expect("JSON is UTF-8")
 }
 
-/// The same, as JSON that other JSON can hold without reading it again.
-#[expect(clippy::expect_used, reason = "as for `text`")]
+/// As [`text`], for other JSON to hold. It costs a second pass.
+#[expect(clippy::expect_used, reason = "as for `write`")]
 pub fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("our own types serialise")
 }

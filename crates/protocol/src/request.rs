@@ -90,14 +90,7 @@ impl Route {
 
     /// `headers` must have passed [`check_headers`]. A GET has no body.
     pub fn request(&self, headers: &Headers, content: Content, values: Values) -> Result<Request, Unfit> {
-        let url = self.url.fill(values, |url, value| {
-            // Escaping cannot keep these from changing a path.
-            if !url.contains('?') && matches!(value, "" | "." | "..") {
-                return Err("is empty or only dots, and so cannot stand in a URL's path");
-            }
-            url.extend(utf8_percent_encode(value, RESERVED));
-            Ok(())
-        })?;
+        let url = self.fill_url(values)?;
         let (content_type, body) = match content {
             _ if self.method == Method::GET => (None, String::new()),
             Content::Fixed(json) => (Some("application/json"), json.to_owned()),
@@ -120,9 +113,22 @@ impl Route {
                 all.insert(name, value);
             }
         }
-        let url =
-            url.parse().map_err(|_| Unfit(Placeholder(vec!["url".into()]), "is not a URL once it is filled in"))?;
         Ok(Request { method: self.method.clone(), url, headers: all, body })
+    }
+
+    fn fill_url(&self, values: Values) -> Result<Url, Unfit> {
+        if self.placeholders().next().is_none() {
+            return Ok(self.origin.clone());
+        }
+        let url = self.url.fill(values, |url, value| {
+            // Escaping cannot keep these from changing a path.
+            if !url.contains('?') && matches!(value, "" | "." | "..") {
+                return Err("is empty or only dots, and so cannot stand in a URL's path");
+            }
+            url.extend(utf8_percent_encode(value, RESERVED));
+            Ok(())
+        })?;
+        url.parse().map_err(|_| Unfit(Placeholder(vec!["url".into()]), "is not a URL once it is filled in"))
     }
 }
 

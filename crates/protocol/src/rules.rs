@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeOwned, Error},
@@ -88,8 +89,24 @@ impl Rules {
     }
 }
 
+/// One result of a batch, from a participant that is not one of ours. `redact` gets whatever is kept of it.
+pub fn read_result(name: &str, result: &str, redact: impl Fn(&str) -> String) -> Answer {
+    let Ok(mut fields) = serde_json::from_str::<BTreeMap<CompactString, &RawValue>>(result) else {
+        return Rules::default().read(name, 0, &redact(result));
+    };
+    let status = fields.remove("status").and_then(|status| status.get().parse().ok()).unwrap_or_default();
+    match fields.get("outcome").and_then(|outcome| serde_json::from_str(outcome.get()).ok()) {
+        // The usual case, which is worth reading only once.
+        Some(outcome) if status == 200 => {
+            fields.remove("outcome");
+            Answer::Yes(outcome, RawValue::from_string(redact(&json::text(&fields))).ok())
+        }
+        _ => Rules::default().read(name, status, &redact(&json::text(&fields))),
+    }
+}
+
 /// A JSON object less one of its fields. Every other value keeps its very digits.
-pub fn without(object: &str, field: &str) -> Output {
+fn without(object: &str, field: &str) -> Output {
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
     fields.remove(field);
     Some(json::raw(&fields))

@@ -31,6 +31,14 @@ impl Limits {
     }
 }
 
+/// The size of batch that a caller asks for. A smaller one waits a moment to fill up.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    /// Larger ones are cut to it.
+    About(usize),
+    AtLeast(usize),
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(2, usize::from)
 }
@@ -101,14 +109,14 @@ pub struct Batcher<I, O> {
 struct Queue<I, O> {
     waiting: VecDeque<Job<I, O>>,
     busy_workers: usize,
-    /// The size of batch that the latest job asked for.
-    target: Option<usize>,
+    /// How many jobs a batch waits for, and how many it may have, as the latest job asked.
+    least: usize,
+    most: usize,
 }
 
 impl<I, O> Queue<I, O> {
-    /// Nearly full will do: batches that keep coming round are never exactly equal.
     fn awaits_more(&self) -> bool {
-        !self.waiting.is_empty() && self.target.is_some_and(|target| self.waiting.len() < target - target / 16)
+        (1..self.least).contains(&self.waiting.len())
     }
 }
 
@@ -122,7 +130,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             limits,
             work: Box::new(move |jobs| work(jobs).boxed()),
             sizes: metrics::histogram!("txshop_batch_size", "lane" => name.to_owned()),
-            queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_workers: 0, target: None }),
+            queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_workers: 0, least: 0, most: limits.max_batch }),
             target_reached: Notify::new(),
         })
     }
@@ -132,12 +140,11 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
         self.submit_with_target(input, bytes, None)
     }
 
-    /// With a `target`, batches are cut to that size, and a smaller one waits a moment to fill up.
     pub fn submit_with_target(
         self: &Arc<Self>,
         input: I,
         bytes: usize,
-        target: Option<usize>,
+        target: Option<Target>,
     ) -> impl Future<Output = Result<O, Problem>> + use<I, O> {
         let (reply, result) = oneshot::channel();
         let job = Job { input, bytes, reply };
@@ -146,9 +153,13 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             job.answer(Err(Code::Overloaded.because("too many calls are waiting")));
         } else {
             queue.waiting.push_back(job);
-            let had_target =
-                std::mem::replace(&mut queue.target, target.map(|target| target.clamp(1, self.limits.max_batch)))
-                    .is_some();
+            let (had_target, limit) = (queue.least > 1, self.limits.max_batch);
+            (queue.least, queue.most) = match target {
+                // Nearly full will do: batches that keep coming round are never exactly equal.
+                Some(Target::About(size)) => (size.min(limit) - size.min(limit) / 16, size.clamp(1, limit)),
+                Some(Target::AtLeast(size)) => (size.min(limit), limit),
+                None => (0, limit),
+            };
             if had_target && !queue.awaits_more() {
                 self.target_reached.notify_waiters();
             }
@@ -176,7 +187,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     /// Ends the worker when nothing is waiting.
     fn next_batch(&self) -> Option<Vec<Job<I, O>>> {
         let mut queue = self.queue.lock();
-        let most = queue.target.unwrap_or(self.limits.max_batch);
+        let most = queue.most;
         let mut batch = Vec::with_capacity(queue.waiting.len().min(most));
         let mut bytes = 0;
         while batch.len() < most
@@ -223,12 +234,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_batch_waits_for_its_target_but_not_for_ever() {
         let (batcher, start) = (sizer(9), tokio::time::Instant::now());
-        let submit = |jobs: u32| join_all((0..jobs).map(|job| batcher.submit_with_target(job, 1, Some(3))));
+        let submit =
+            |jobs: u32| join_all((0..jobs).map(|job| batcher.submit_with_target(job, 1, Some(Target::About(3)))));
         let early = submit(2);
         tokio::time::sleep(FILL_PATIENCE / 2).await;
         let late = submit(2);
         assert_eq!((early.await, start.elapsed()), (vec![Ok(3); 2], FILL_PATIENCE / 2));
         assert_eq!((late.await, start.elapsed()), (vec![Ok(3), Ok(1)], FILL_PATIENCE * 3 / 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_with_a_least_size_is_not_cut_to_it() {
+        let (batcher, start) = (sizer(9), tokio::time::Instant::now());
+        let submit = |jobs| join_all((0..jobs).map(|job| batcher.submit_with_target(job, 1, Some(Target::AtLeast(3)))));
+        assert_eq!((submit(5).await, start.elapsed()), (vec![Ok(5); 5], Duration::ZERO));
+        assert_eq!((submit(2).await, start.elapsed()), (vec![Ok(2); 2], FILL_PATIENCE));
     }
 
     #[tokio::test]

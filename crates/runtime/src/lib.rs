@@ -10,3 +10,4 @@ pub mod peer;
 
 #[doc(hidden)]
 pub use txshop_protocol::Problem;
+pub mod recent;

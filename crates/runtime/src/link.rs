@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio::sync::Semaphore;
-use txshop_protocol::{Answer, Call, Code, Mode, json};
+use tokio::{sync::Semaphore, time::sleep};
+use txshop_protocol::{Answer, Call, Code, Mode, Step};
 
 use crate::{
     batcher::{Batcher, Job, Limits, answer_all},
@@ -23,49 +23,75 @@ pub trait Endpoint: Send + Sync {
 pub struct Link {
     pub peer: Arc<Peer>,
     /// For fresh calls, and for repeats. The semaphore bounds the connections of those that wait for a lock.
-    queues: [(Arc<Batcher<String, Answer>>, Semaphore); 2],
+    queues: [(Queue, Semaphore); 2],
+    prepares: Queue,
+    /// They free locks, and so must never queue behind a call that wants one.
+    xa_commits: Queue,
 }
+
+type Queue = Arc<Batcher<String, Answer>>;
 
 impl Endpoint for Link {
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
-            let mut _turn = None;
-            // A prepare may wait for locks, and a second phase must never queue behind it.
-            if call.op.mode != Mode::Xa {
-                // Another replica's batch has let go by the second time. A prepared branch may not have.
-                for _ in 0..if call.is_repeat { 1 } else { 2 } {
-                    match self.call_in_batch(json::text(call), call.is_repeat).await {
-                        Answer::Unknown(problem) if problem.code == Code::Busy => {}
-                        answer => return answer,
-                    }
+            let (queue, turns) = &self.queues[usize::from(call.is_repeat)];
+            let (queue, attempts) = match (call.op.mode, call.op.step, call.is_repeat) {
+                (Mode::Xa, Step::Forward, false) => (&self.prepares, 1),
+                (Mode::Xa, Step::Commit, false) => (&self.xa_commits, 1),
+                // A rollback may wait for a duplicate of its prepare.
+                (Mode::Xa, ..) => (queue, 0),
+                (.., true) => (queue, 1),
+                (.., false) => (queue, *XA),
+            };
+            for attempt in 0..attempts {
+                if attempt > 1 {
+                    Box::pin(sleep(*XP * (attempt - 1))).await;
                 }
-                // With every turn taken, the row is unlikely to come free soon.
-                let Ok(turn) = self.queues[usize::from(call.is_repeat)].1.try_acquire() else {
-                    return Code::Busy.because("a row is locked, and many calls are waiting for locks").into();
-                };
-                _turn = Some(turn);
+                match submit(queue, call.to_json()).await {
+                    Answer::Unknown(problem) if problem.code == Code::Busy => {}
+                    answer => return answer,
+                }
             }
-            let answers = Box::pin(self.peer.send_batch(&[&json::text(call)], true)).await;
+            // With every turn taken, the row is unlikely to come free soon. XA has a bound of its own.
+            let Ok(_turn) = turns.try_acquire_many((call.op.mode != Mode::Xa).into()) else {
+                return Code::Busy.because("a row is locked, and many calls are waiting for locks").into();
+            };
+            let answers = Box::pin(self.peer.send_batch(&[&call.to_json()], true)).await;
             answers.map_or_else(Answer::Unknown, |mut answers| answers.swap_remove(0))
         })
     }
 }
 
+static XA: std::sync::LazyLock<u32> =
+    std::sync::LazyLock::new(|| std::env::var("XA").map_or(6, |it| it.parse().unwrap_or(0)));
+static XP: std::sync::LazyLock<Duration> =
+    std::sync::LazyLock::new(|| Duration::from_millis(std::env::var("XP").map_or(10, |it| it.parse().unwrap_or(0))));
+
 impl Link {
     pub fn new(peer: &Arc<Peer>, max_batch: usize) -> Self {
-        let queue = |turns: usize| {
+        let queue = |limits: Limits| {
             let (name, receiver) = (format!("to_{}", peer.name), Arc::clone(peer));
-            let send = move |jobs| send_jobs(Arc::clone(&receiver), jobs);
-            (Batcher::new(&name, Limits::for_max_batch(max_batch), send), Semaphore::new(turns))
+            Batcher::new(&name, limits, move |jobs| send_jobs(Arc::clone(&receiver), jobs))
         };
-        Self { peer: Arc::clone(peer), queues: [256, 64].map(queue) }
+        // Each is a transaction of its own, whose locks last until the slowest of its batch has ended.
+        let xa = Limits { max_batch: max_batch.min(4), workers: 16 };
+        Self {
+            peer: Arc::clone(peer),
+            queues: [256, 64].map(|turns| (queue(Limits::for_max_batch(max_batch)), Semaphore::new(turns))),
+            prepares: queue(xa),
+            xa_commits: queue(xa),
+        }
     }
 
     /// Queues a call, given as JSON, for the next batch. It does not wait for a row that is locked.
     pub fn call_in_batch(&self, call: String, is_repeat: bool) -> impl Future<Output = Answer> + use<> {
-        let bytes = call.len();
-        self.queues[usize::from(is_repeat)].0.submit(call, bytes).map(|answer| answer.unwrap_or_else(Answer::Unknown))
+        submit(&self.queues[usize::from(is_repeat)].0, call)
     }
+}
+
+fn submit(queue: &Queue, call: String) -> impl Future<Output = Answer> + use<> {
+    let bytes = call.len();
+    queue.submit(call, bytes).map(|answer| answer.unwrap_or_else(Answer::Unknown))
 }
 
 async fn send_jobs(peer: Arc<Peer>, jobs: Vec<Job<String, Answer>>) {
@@ -74,6 +100,6 @@ async fn send_jobs(peer: Arc<Peer>, jobs: Vec<Job<String, Answer>>) {
     let failed = answers.is_err();
     answer_all(jobs, answers);
     if failed {
-        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        sleep(PAUSE_AFTER_FAILURE).await;
     }
 }

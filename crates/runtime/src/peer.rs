@@ -12,16 +12,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use parking_lot::Mutex;
-use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
+use reqwest::{Client, ClientBuilder, RequestBuilder, redirect, retry};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use txshop_protocol::{
-    Answer, Code, Name, Problem, json,
-    request::Request,
-    rules::{self, Rules},
-};
+use txshop_protocol::{Answer, Code, Name, Problem, json, request::Request, rules};
 use url::Url;
 use uuid::Uuid;
 
@@ -76,6 +72,8 @@ pub fn client_for(urls: &[Url]) -> ClientBuilder {
     let builder = Client::builder()
         .no_proxy()
         .redirect(redirect::Policy::none())
+        // Only HTTP/2 has anything to retry, and it would copy every request.
+        .retry(retry::never())
         .timeout(CALL_TIMEOUT)
         .connect_timeout(Duration::from_secs(1))
         .pool_idle_timeout(Duration::from_secs(15));
@@ -143,8 +141,9 @@ pub enum Greeting {
 }
 
 #[derive(Deserialize)]
-struct Results {
-    results: Vec<Box<RawValue>>,
+struct Results<'a> {
+    #[serde(borrow)]
+    results: Vec<&'a RawValue>,
 }
 
 fn new_client(urls: &[Url]) -> reqwest::Result<Arc<Client>> {
@@ -197,7 +196,7 @@ impl Peer {
     ) -> Result<Response, Problem> {
         let replica = self.current.load(Ordering::Relaxed);
         let complete = |request| complete(self.address(request));
-        let result = self.exchange(method, join(&self.urls[replica], path), limit, complete).await;
+        let result = self.exchange(method, join(&self.urls[replica], path), &HeaderMap::new(), limit, complete).await;
         let is_useless = |status| matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::MISDIRECTED_REQUEST);
         if !result.as_ref().is_ok_and(|response| !is_useless(response.status)) {
             self.current.store((replica + 1) % self.urls.len(), Ordering::Relaxed);
@@ -213,13 +212,10 @@ impl Peer {
     }
 
     /// Sends a request that has its own URL. Its answer is cut one byte past [`MAX_ANSWER_BYTES`].
-    pub async fn send_request(
-        &self,
-        Request { method, url, headers, body }: Request,
-        timeout: Duration,
-    ) -> Result<Response, Problem> {
-        let complete = |request| self.address(request).headers(headers).body(body).timeout(timeout);
-        let result = self.exchange(method, url, MAX_ANSWER_BYTES + 1, complete).await;
+    pub async fn send_request(&self, request: &Request, timeout: Duration) -> Result<Response, Problem> {
+        let Request { method, url, headers, body } = request;
+        let complete = |request| self.address(request).body(body.clone()).timeout(timeout);
+        let result = self.exchange(method.clone(), url.clone(), headers, MAX_ANSWER_BYTES + 1, complete).await;
         self.outage.note(format_args!("calling {}", self.name), &result);
         result
     }
@@ -228,15 +224,21 @@ impl Peer {
         &self,
         method: Method,
         url: Url,
+        own_headers: &HeaderMap,
         limit: usize,
         complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, Problem> {
         let client = Arc::clone(&self.client.lock());
-        let mut request = client.request(method, url);
-        if let Some(token) = &self.token {
+        let mut request = reqwest::Request::new(method, url);
+        // With room for those that reqwest and hyper add.
+        *request.headers_mut() = HeaderMap::with_capacity(own_headers.len() + 6);
+        request.headers_mut().extend(own_headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        request.headers_mut().entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        let mut request = RequestBuilder::from_parts(Client::clone(&client), request);
+        if let Some(token) = self.token.as_ref().filter(|_| !own_headers.contains_key(header::AUTHORIZATION)) {
             request = request.bearer_auth(&token.0);
         }
-        let request = complete(request.header(header::CONTENT_TYPE, "application/json"));
+        let request = complete(request);
         let exchange = async {
             let mut response = request.send().await?;
             let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
@@ -260,8 +262,15 @@ impl Peer {
     /// Asks a replica of one of our roles who it is. With a `deployment`, a member that has none joins it.
     pub async fn greet(&self, replica: usize, deployment: Option<Uuid>) -> Greeting {
         let complete = |request: RequestBuilder| request.body(json::text(&deployment)).timeout(GREETING_TIMEOUT);
-        let answered =
-            self.exchange(Method::POST, join(&self.urls[replica], &["identity"]), MAX_ANSWER_BYTES, complete).await;
+        let answered = self
+            .exchange(
+                Method::POST,
+                join(&self.urls[replica], &["identity"]),
+                &HeaderMap::new(),
+                MAX_ANSWER_BYTES,
+                complete,
+            )
+            .await;
         let Ok(Response { status, body, .. }) = answered else { return Greeting::Silent };
         Greeting::Wrong(match status {
             StatusCode::OK if let Ok(identity) = json::parse(&body) => return Greeting::Known(identity),
@@ -280,20 +289,16 @@ impl Peer {
         body: &impl Serialize,
         timeout: Duration,
     ) -> Result<T, Problem> {
-        self.post_text(path, json::text(body), timeout, MAX_PAGE_BYTES).await
+        self.read(&self.post_text(path, json::text(body), timeout, MAX_PAGE_BYTES).await?)
     }
 
-    async fn post_text<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: String,
-        timeout: Duration,
-        limit: usize,
-    ) -> Result<T, Problem> {
-        let complete = |request: RequestBuilder| request.body(body).timeout(timeout);
-        let Response { status, body, .. } = self.send(Method::POST, &[path], limit, complete).await?;
-        status.is_success().ok_or_else(|| self.unanswered(status, &body))?;
-        json::parse(&body).map_err(|unreadable| self.unanswered(status, unreadable.detail.as_bytes()))
+    async fn post_text(&self, path: &str, body: String, timeout: Duration, limit: usize) -> Result<Response, Problem> {
+        self.send(Method::POST, &[path], limit, |request| request.body(body).timeout(timeout)).await
+    }
+
+    fn read<'a, T: Deserialize<'a>>(&self, Response { status, body, .. }: &'a Response) -> Result<T, Problem> {
+        status.is_success().ok_or_else(|| self.unanswered(*status, body))?;
+        json::parse(body).map_err(|unreadable| self.unanswered(*status, unreadable.detail.as_bytes()))
     }
 
     pub fn unanswered(&self, status: StatusCode, said: &[u8]) -> Problem {
@@ -304,18 +309,14 @@ impl Peer {
     pub async fn send_batch(&self, calls: &[&str], wait: bool) -> Result<Vec<Answer>, Problem> {
         let body = [&format!(r#"{{"wait":{wait},"calls":["#), &calls.join(","), "]}"].concat();
         let limit = MAX_PAGE_BYTES.min(calls.len() * MAX_ANSWER_BYTES);
-        let Results { results } = self.post_text("batch", body, CALL_TIMEOUT, limit).await?;
+        let response = self.post_text("batch", body, CALL_TIMEOUT, limit).await?;
+        let Results { results } = self.read(&response)?;
         if results.len() != calls.len() {
             return Err(Code::Unavailable.because(format!("{} did not answer every call of a batch", self.name)));
         }
-        let answer = |result: Box<RawValue>| {
-            if self.is_member {
-                return Answer::read_own(result);
-            }
-            let fields: serde_json::Value = serde_json::from_str(result.get()).unwrap_or_default();
-            let status = u16::deserialize(&fields["status"]).unwrap_or_default();
-            let body = rules::without(result.get(), "status").unwrap_or(result);
-            Rules::default().read(&self.name, status, &self.redacted(body.get().as_bytes()))
+        let answer = |result: &RawValue| match self.is_member {
+            true => Answer::read_own(result),
+            false => rules::read_result(&self.name, result.get(), |said| self.redacted(said.as_bytes())),
         };
         Ok(results.into_iter().map(answer).collect())
     }

@@ -111,7 +111,7 @@ impl Transport for Calls {
             if let (Some(_), Some(outbox)) = (&fired, &self.own_outbox) {
                 // A crash would be the sender's too, and would fire again after every restart.
                 let save = sqlx::query("UPDATE txshop_outbox SET payload = $1 WHERE id = $2 AND payload = $3");
-                let saved = save.bind(json::text(&call)).bind(message.id).bind(&message.payload).execute(outbox).await;
+                let saved = save.bind(call.to_json()).bind(message.id).bind(&message.payload).execute(outbox).await;
                 saved.map_err(Problem::from)?;
             }
             let (answer, echo) = match &fired {
@@ -123,7 +123,7 @@ impl Transport for Calls {
                 return Ok(());
             }
             call.chain.get_or_insert_default().record(receiver, call.op, &answer);
-            Err(Failure { cause: answer.detail(), payload: Some(json::text(&call)), retry_after: None })
+            Err(Failure { cause: answer.detail(), payload: Some(call.to_json()), retry_after: None })
         })
     }
 }

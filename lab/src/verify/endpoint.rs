@@ -77,7 +77,7 @@ impl Endpoint {
     /// The request is sent and its answer is read by the coordinator's own code.
     pub async fn call(&self, request: Request) -> Reply {
         self.calls.update(|calls| calls + 1);
-        let (answer, status, body) = match timeout(self.patience.get(), self.http.ask(request)).await {
+        let (answer, status, body) = match timeout(self.patience.get(), self.http.ask(&request)).await {
             Ok(Ok(asked)) => asked,
             Ok(Err(problem)) => return Reply::none(problem.detail.trim_prefix("it ").to_owned()),
             Err(_) => return Reply::none("did not answer".into()),

@@ -79,7 +79,7 @@ impl<S: ShopService> BatchService for Participant<S> {
                 .collect::<Vec<_>>()
         };
         let (outbox, mq) = (self.relay.enqueue_all(tx.writes(), messages(Mode::Outbox)), messages(Mode::Mq));
-        if !mq.is_empty() && tx.optimistic().is_none() {
+        if !mq.is_empty() && !tx.is_optimistic() {
             // A write that fails leaves its half message to check-back, so one that may well fail goes first.
             tx.connection().await?;
         }
@@ -115,13 +115,13 @@ fn next_message(here: Role, broker: Option<&str>, call: &Call, answer: &Answer) 
         chain.timeline.push(Event::moment(here.name(), sent, broker, chain.timeline.end_us()));
     }
     match answer {
-        Answer::Yes(_, Some(output)) => body.total_cents = Total::read(output),
+        Answer::Yes(_, Some(output)) => body.total_cents = Total::read(output.get()),
         Answer::No(No::Refused(reason)) => chain.reason = Some(reason.clone()),
         _ => {}
     }
     body.customer = body.customer.filter(|_| step == Step::Forward);
     body.items = body.items.filter(|_| receiver == Role::Stock);
-    let next = Call::new(Op { step, ..call.op }, Body { tx_id: body.tx_id, json: json::raw(&body) });
-    let payload = json::text(&Call { traceparent: call.traceparent.clone(), chain: Some(chain), ..next });
+    let next = Call::new(Op { step, ..call.op }, Body { tx_id: body.tx_id, json: json::text(&body) });
+    let payload = Call { traceparent: call.traceparent.clone(), chain: Some(chain), ..next }.to_json();
     Some(Message { id: body.tx_id, topic: receiver.as_str().into(), payload })
 }

@@ -18,16 +18,14 @@ use txshop_types::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
-const ACCOUNTS: Table = Table {
-    select: "
-        SELECT ctid, xmin, customer, balance_cents, frozen_cents, spent_cents, 0::int8
-        FROM accounts WHERE customer = ANY($1) ORDER BY customer",
-    update: "
-        UPDATE accounts SET balance_cents = change.balance, frozen_cents = change.frozen, spent_cents = change.spent
-        FROM (SELECT unnest($1::tid[]), unnest($2::xid[]), unnest($3::text[]), unnest($4::int8[]), unnest($5::int8[]), unnest($6::int8[]))
-            AS change (place, version, name, balance, frozen, spent)
-        WHERE accounts.ctid = ANY($1) AND accounts.ctid = place AND accounts.xmin = version AND customer = name",
-};
+const SELECT: &str =
+    "SELECT customer, balance_cents, NULL::int8 FROM accounts WHERE customer = ANY($1) ORDER BY customer";
+
+const UPDATE: &str = "
+    UPDATE accounts
+    SET balance_cents = balance_cents - (held + taken), frozen_cents = frozen_cents + held, spent_cents = spent_cents + taken
+    FROM (SELECT unnest($1::text[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[])) AS change (name, held, taken, seen)
+    WHERE customer = ANY($1) AND customer = name AND balance_cents >= held + taken AND (balance_cents <> seen) IS NOT TRUE";
 
 #[derive(Serialize, Deserialize)]
 pub struct Charge {
@@ -35,7 +33,13 @@ pub struct Charge {
     total_cents: Amount,
 }
 
-pub struct Payment;
+pub struct Payment(Table);
+
+impl Default for Payment {
+    fn default() -> Self {
+        Self(Table::new(SELECT, UPDATE))
+    }
+}
 
 impl BatchService for Payment {
     type Payload = Charge;
@@ -57,7 +61,7 @@ impl BatchService for Payment {
         work: &[Work<'_, Charge>],
         wait: &Wait,
     ) -> Result<Vec<Applied>, Problem> {
-        ACCOUNTS.apply(tx, work, wait, |charge| vec![(&charge.customer, charge.total_cents.get())], charge).await
+        self.0.apply(tx, work, wait, |charge| vec![(&charge.customer, charge.total_cents.get())], charge).await
     }
 }
 

@@ -39,13 +39,17 @@ impl Application for OrderFlow {
         Role::CHAIN.map(Role::name).into()
     }
 
-    fn body(&self, participant: &str, facts: &Facts) -> Result<Box<RawValue>, Reason> {
+    fn shares_rows(&self, member: &str) -> bool {
+        member != Role::Order.as_str()
+    }
+
+    fn body(&self, participant: &str, facts: &Facts) -> Result<String, Reason> {
         if facts.are_from_log && json::parse_text::<Basket>(facts.input.get()).is_err() {
             return Err(Reason::new(Reason::INTERRUPTED, "the logged basket is unreadable"));
         }
         // Payment has no use for a basket, which may be most of a call.
         let items = (participant != Role::Payment.as_str()).then_some(facts.input);
-        Ok(json::raw(&RawBody {
+        Ok(json::text(&RawBody {
             tx_id: facts.id,
             customer: Some(facts.scope.clone()),
             items,
@@ -61,7 +65,7 @@ impl Application for OrderFlow {
     fn keep(&self, participant: &str, mode: Mode, output: &RawValue) -> Option<Box<RawValue>> {
         let has_price =
             participant == Role::Stock.as_str() || (mode.uses_messages() && participant == Role::Order.as_str());
-        Some(json::raw(&Total { total_cents: has_price.then(|| Total::read(output))?? }))
+        Some(json::raw(&Total { total_cents: has_price.then(|| Total::read(output.get()))?? }))
     }
 
     fn called(&self, order_id: Uuid, service: &str, op: Op, answer: &Answer) {
@@ -74,7 +78,7 @@ impl Application for OrderFlow {
 }
 
 fn total(outputs: &Outputs) -> Option<Amount> {
-    [Role::Stock, Role::Order].iter().find_map(|role| Total::read(outputs.get(&role.name())?))
+    [Role::Stock, Role::Order].iter().find_map(|role| Total::read(outputs.get(&role.name())?.get()))
 }
 
 fn order(view: View) -> Order {

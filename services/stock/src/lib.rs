@@ -18,22 +18,27 @@ use txshop_types::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
-const PRODUCTS: Table = Table {
-    select: "
-        SELECT ctid, xmin, sku, available, frozen, sold, price_cents FROM products WHERE sku = ANY($1) ORDER BY sku",
-    update: "
-        UPDATE products SET available = change.available, frozen = change.frozen, sold = change.sold
-        FROM (SELECT unnest($1::tid[]), unnest($2::xid[]), unnest($3::text[]), unnest($4::int8[]), unnest($5::int8[]), unnest($6::int8[]))
-            AS change (place, version, name, available, frozen, sold)
-        WHERE products.ctid = ANY($1) AND products.ctid = place AND products.xmin = version AND sku = name",
-};
+const SELECT: &str = "SELECT sku, available, price_cents FROM products WHERE sku = ANY($1) ORDER BY sku";
+
+const UPDATE: &str = "
+    UPDATE products SET available = available - (held + taken), frozen = frozen + held, sold = sold + taken
+    FROM (SELECT unnest($1::text[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]), unnest($5::int8[]))
+        AS change (name, held, taken, seen, price)
+    WHERE sku = ANY($1) AND sku = name AND available >= held + taken
+      AND (available <> seen OR price_cents <> price) IS NOT TRUE";
 
 #[derive(Serialize, Deserialize)]
 pub struct Sale {
     items: Basket,
 }
 
-pub struct Stock;
+pub struct Stock(Table);
+
+impl Default for Stock {
+    fn default() -> Self {
+        Self(Table::new(SELECT, UPDATE))
+    }
+}
 
 impl BatchService for Stock {
     type Payload = Sale;
@@ -48,7 +53,7 @@ impl BatchService for Stock {
     }
 
     async fn apply(&self, tx: &mut BatchTx<'_>, work: &[Work<'_, Sale>], wait: &Wait) -> Result<Vec<Applied>, Problem> {
-        PRODUCTS.apply(tx, work, wait, |sale| sale.items.totals(), sell).await
+        self.0.apply(tx, work, wait, |sale| sale.items.totals(), sell).await
     }
 }
 
@@ -58,14 +63,14 @@ fn sell(work: &Work<Sale>, wanted: &Demand, products: &Rows) -> Answer {
         let Some(product) = products.get(&item.sku) else {
             return Answer::no(UNKNOWN_SKU, &format!("there is no product {}", item.sku));
         };
-        total = total.and_then(|total| total.checked_add(product.price_cents.checked_mul(item.quantity.get())?));
+        total = total.and_then(|total| total.checked_add(product.price_cents?.checked_mul(item.quantity.get())?));
     }
     let Some(total_cents) = total.and_then(Amount::new) else {
         return Answer::no(AMOUNT_TOO_LARGE, &format!("the total is over {} cents", i64::MAX));
     };
     // A quote takes nothing.
     for &(sku, wanted) in wanted.iter().filter(|_| work.effect.is_some()) {
-        let left = products[sku].available;
+        let left = products.get(sku).map_or(0, |product| product.available);
         if left < wanted {
             return Answer::no(OUT_OF_STOCK, &format!("{sku}: wanted {wanted}, {left} left"));
         }

@@ -81,8 +81,8 @@ pub struct Total {
 
 impl Total {
     /// From an output, or from a body.
-    pub fn read(json: &RawValue) -> Option<Amount> {
-        let alone = json.get().strip_prefix(r#"{"total_cents":"#).and_then(|rest| rest.strip_suffix('}')?.parse().ok());
-        alone.map_or_else(|| serde_json::from_str::<Self>(json.get()).ok().map(|total| total.total_cents), Amount::new)
+    pub fn read(json: &str) -> Option<Amount> {
+        let alone = json.strip_prefix(r#"{"total_cents":"#).and_then(|rest| rest.strip_suffix('}')?.parse().ok());
+        alone.map_or_else(|| serde_json::from_str::<Self>(json).ok().map(|total| total.total_cents), Amount::new)
     }
 }

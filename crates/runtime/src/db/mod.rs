@@ -40,7 +40,8 @@ pub const POOL_SIZE: usize = 6;
 const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Batch statements are planned once, perhaps on an empty table. This leaves the planner only the plan
-/// that is right at every size: fetch `key = ANY($1)` by index, and hash-join it to the batch.
+/// that is right at every size: fetch `key = ANY($1)` by index, and hash-join it to the batch. The default
+/// compression would be a third of a large input's cost.
 const BATCHES: Purpose = Purpose {
     session: "SET lock_timeout = '500ms'",
     planner: "
@@ -48,7 +49,8 @@ const BATCHES: Purpose = Purpose {
         SET enable_seqscan = off;
         SET enable_bitmapscan = off;
         SET enable_nestloop = off;
-        SET enable_mergejoin = off",
+        SET enable_mergejoin = off;
+        SELECT set_config(name, 'lz4', false) FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)",
     turn_limit: None,
     silence_limit: SILENCE_LIMIT,
     trusted_for: Duration::from_secs(5),
@@ -146,6 +148,11 @@ pub async fn within<T, E: From<sqlx::Error>>(
 /// One column of a batch, to bind as an array for `unnest`.
 pub fn column<'a, T: 'a, V>(rows: impl IntoIterator<Item = &'a T>, value: impl FnMut(&'a T) -> V) -> Vec<V> {
     rows.into_iter().map(value).collect()
+}
+
+/// The same for a column that is often all null. `unnest` pads an empty array with nulls, and has less to read.
+pub fn sparse_column<'a, T, V>(rows: &'a [T], value: impl FnMut(&'a T) -> Option<V>) -> Vec<Option<V>> {
+    Some(column(rows, value)).filter(|values| values.iter().any(Option::is_some)).unwrap_or_default()
 }
 
 /// Runs a library's migration, which must be safe to repeat. Replicas that start together take turns.

@@ -10,7 +10,7 @@ use sqlx::{
     postgres::{PgQueryResult, PgRow, PgStatement, PgTypeInfo},
 };
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
 use txshop_protocol::{Code, Problem};
@@ -68,11 +68,12 @@ impl Pool {
     }
 
     pub async fn acquire(&self) -> sqlx::Result<(PgConnection, Turn<'_>)> {
+        let permit = Arc::clone(&self.turns).acquire_owned();
         let permit = match self.purpose.turn_limit {
-            Some(limit) => timeout(limit, self.turns.acquire()).await.map_err(|_| sqlx::Error::PoolTimedOut)?,
-            None => self.turns.acquire().await,
+            Some(limit) => timeout(limit, permit).await.map_err(|_| sqlx::Error::PoolTimedOut)?,
+            None => permit.await,
         };
-        let turn = Turn { pool: self, _permit: permit.map_err(|_| sqlx::Error::PoolClosed)? };
+        let turn = Turn { pool: self, permit: permit.map_err(|_| sqlx::Error::PoolClosed)? };
         let kept = self.idle.0.lock()[self.index].pop();
         if let Some((mut connection, since)) = kept {
             if since.elapsed() < self.purpose.trusted_for || within(PING_LIMIT, connection.ping()).await.is_ok() {
@@ -82,12 +83,24 @@ impl Pool {
         }
         Ok((Box::pin(self.connector.connect(self.purpose)).await?, turn))
     }
+
+    fn keep(&self, connection: PgConnection) {
+        self.idle.0.lock()[self.index].push((connection, Instant::now()));
+    }
+
+    /// The rollback of a dropped transaction is sent only with the next message.
+    async fn flush_and_keep(&self, mut connection: PgConnection) {
+        match within(self.purpose.silence_limit, connection.ping()).await {
+            Ok(()) => self.keep(connection),
+            Err::<_, sqlx::Error>(_) => self.idle.drop_all(),
+        }
+    }
 }
 
 /// The right to one of a pool's connections. A connection that is not given back is closed.
 pub struct Turn<'a> {
     pool: &'a Pool,
-    _permit: SemaphorePermit<'a>,
+    permit: OwnedSemaphorePermit,
 }
 
 impl Turn<'_> {
@@ -96,17 +109,16 @@ impl Turn<'_> {
     }
 
     /// `failure` is how the work on the connection ended.
-    pub async fn give_back(self, mut connection: PgConnection, failure: Option<Code>) {
-        let is_sound = match failure {
-            None => true,
-            Some(Code::Unavailable) => false,
-            // The rollback of a dropped transaction is sent only with the next message.
-            Some(_) => within(self.silence_limit(), connection.ping()).await.is_ok(),
-        };
-        if is_sound {
-            self.pool.idle.0.lock()[self.pool.index].push((connection, Instant::now()));
-        } else {
-            self.pool.idle.drop_all();
+    pub async fn give_back(self, connection: PgConnection, failure: Option<Code>) {
+        match failure {
+            // Work that has succeeded need not wait for the end of a transaction that it has dropped.
+            None if connection.should_flush() => {
+                let (pool, permit) = (self.pool.clone(), self.permit);
+                tokio::spawn(async move { pool.flush_and_keep(connection).map(|()| drop(permit)).await });
+            }
+            None => self.pool.keep(connection),
+            Some(Code::Unavailable) => self.pool.idle.drop_all(),
+            Some(_) => self.pool.flush_and_keep(connection).await,
         }
     }
 }
