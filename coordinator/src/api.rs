@@ -5,9 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{
     Json,
     body::Bytes,
-    extract::State,
-    http::{HeaderMap, StatusCode, header::LOCATION},
-    response::{IntoResponse, Response},
+    extract::{self, FromRequest, State},
+    http::{
+        HeaderMap, HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, LOCATION},
+    },
+    response::Response,
     routing::any,
 };
 use serde::{Deserialize, Serialize};
@@ -61,13 +64,21 @@ pub fn audience_of(path: &str) -> Audience {
     }
 }
 
-/// The status of the answer to the request that started a transaction.
-pub fn status_code(status: Status) -> StatusCode {
-    match status {
+/// The answer to the request that started a transaction. It can be read again at `path` and its id.
+pub fn answer_start<T: Serialize>(path: &str, (view, is_replay): (View, bool), show: fn(View) -> T) -> Response {
+    let location = [path, view.id.hyphenated().encode_lower(&mut Uuid::encode_buffer())].concat();
+    let status = match view.status {
         Status::Committed => StatusCode::CREATED,
         Status::Aborted => StatusCode::CONFLICT,
         Status::Pending => StatusCode::ACCEPTED,
-    }
+    };
+    let mut response = Response::new(json::text(&show(view)).into());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
+    headers.extend(is_replay.then_some((IDEMPOTENT_REPLAYED, HeaderValue::from_static("true"))));
+    response
 }
 
 impl Coordinator {
@@ -135,10 +146,10 @@ async fn list_flows(State(coordinator): Shared) -> Json<Page<Flow>> {
 async fn start(
     State(coordinator): Shared,
     Path(name): Path<Name>,
-    headers: HeaderMap,
-    body: Bytes,
+    mut request: extract::Request,
 ) -> Result<Response, Problem> {
-    let scope = name.clone();
+    let (scope, headers) = (name.clone(), std::mem::take(request.headers_mut()));
+    let body = Bytes::from_request(request, &()).await?;
     let parse = move |_: Mode, has_key: bool| {
         (body.len() <= MAX_INPUT_BYTES)
             .ok_or_else(|| Code::BodyTooLarge.because(format!("an input is at most {MAX_INPUT_BYTES} bytes")))?;
@@ -148,10 +159,7 @@ async fn start(
         let input = json::raw(&json::parse::<BTreeMap<String, &RawValue>>(&body)?);
         Ok(Request { scope, input, fingerprint: if has_key { fingerprint(&sorted) } else { 0 } })
     };
-    let (view, is_replay) = coordinator.submit(Some(&name), headers, parse).await?;
-    let (location, replayed) =
-        ([(LOCATION, format!("/transactions/{}", view.id))], is_replay.then_some([(IDEMPOTENT_REPLAYED, "true")]));
-    Ok((status_code(view.status), location, replayed, Json(view)).into_response())
+    Ok(answer_start("/transactions/", coordinator.submit(Some(&name), headers, parse).await?, |view| view))
 }
 
 #[derive(Deserialize, IntoParams)]

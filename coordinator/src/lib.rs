@@ -53,7 +53,7 @@ use utoipa_axum::router::OpenApiRouter;
 use uuid::Uuid;
 
 pub use crate::{
-    api::{audience_of, status_code},
+    api::{answer_start, audience_of},
     application::{Application, Facts, Outputs},
     flow::{Definition, Entry, Http, OwnBody, Span, call_id, describe_flows},
     log::{Among, Filter},

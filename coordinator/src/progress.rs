@@ -25,8 +25,6 @@ pub struct Progress {
     pub marks: Marks,
     /// Those that this driver has seen carry the decision out.
     pub finished: Set,
-    /// Members that have recorded a refusal, which leaves nothing to undo and fences every repeat.
-    pub refused: Set,
     /// The members have all said that their first phase stands.
     pub all_agreed: bool,
     /// A first phase has failed, so the others need not go on.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use txshop_protocol::{COORDINATOR, Decision, Event, Mode, Name, Phase, Reason, Status, Stuck};
+use txshop_protocol::{COORDINATOR, Decision, Event, Mode, Name, Phase, Reason, Status, Stuck, json};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -33,8 +33,11 @@ pub struct View {
     pub outputs: Outputs,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
+    #[serde(serialize_with = "json::time")]
     pub accepted_at: DateTime<Utc>,
+    #[serde(serialize_with = "json::time")]
     pub decided_at: Option<DateTime<Utc>>,
+    #[serde(serialize_with = "json::time")]
     pub settled_at: Option<DateTime<Utc>>,
     #[serde(flatten)]
     pub stuck: Stuck,

@@ -161,7 +161,7 @@ async fn of_a_batch_only_what_was_not_taken_is_sent_again() {
         shop.sql("stock", &format!("INSERT INTO txshop_verdicts VALUES ('{id}', true)")).await;
         shop.post("/internal/half", &[], &both).await;
         shop.post("/internal/verdict", &[], &json!({"id": id, "committed": true})).await;
-        shop.until_blocked("payment", "SELECT ctid").await;
+        shop.until_blocked("payment", "SELECT customer").await;
         until("one is left", async || shop.count("coordinator", "undelivered_messages").await == 1).await;
         let repeats = r#"txshop_barrier_outcomes_total{mode="saga",op="action",outcome="duplicate"}"#;
         assert_eq!(shop.metric("payment", repeats).await, Some(0.0), "the message that was taken came again");

@@ -52,6 +52,20 @@ async fn rows_stay_locked_while_the_coordinator_is_down() {
 }
 
 #[tokio::test]
+async fn payment_prepares_after_stock_and_without_waiting_for_order() {
+    with_shop(&[], async |shop| {
+        let goods = shop.goods(9, 900).await;
+        let gate = shop.gate_inserts("order", "orders", "true").await;
+        let id = shop.order("xa", &[ASYNC, PATIENT], &goods.basket()).await.id();
+        until("payment has prepared", async || shop.count("payment", PREPARED).await == 1).await;
+        assert_eq!((shop.count("stock", PREPARED).await, shop.count("order", PREPARED).await), (1, 0));
+        gate.open().await;
+        assert_eq!(shop.settled(&id).await["status"], "committed");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_duplicate_prepare_during_or_after_the_rollback_leaves_nothing_prepared() {
     with_shop(&[], async |shop| {
         let (goods, tx_id) = (shop.goods(9, 900).await, Uuid::new_v4());

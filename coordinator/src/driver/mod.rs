@@ -12,7 +12,6 @@ use txshop_protocol::{Answer, Call, Code, Decision, Name, No, Outcome, Reason, S
 
 use self::attempts::Patience;
 use crate::{
-    flow::graph::Set,
     in_flight::InFlight,
     log::{Log, Mark},
     meters::Meters,
@@ -146,8 +145,7 @@ impl Driver {
         if !to.has_barrier {
             return Box::pin(self.finish_third_party(participant, step)).await;
         }
-        let has_refused = step == Step::Undo && tx.progress.lock().refused & 1 << participant != 0;
-        if !has_refused && !tx.progress.lock().marks.has(&to.name, Mark::Finished) {
+        if !tx.progress.lock().marks.has(&to.name, Mark::Finished) {
             let _ = self.repeat(participant, step, Patience::ForEver, Answer::is_yes).await;
         }
         let mut progress = tx.progress.lock();
@@ -187,7 +185,6 @@ impl Driver {
         match answer {
             Answer::Yes(..) => Ok(()),
             Answer::No(No::Refused(mut reason)) => {
-                self.tx.progress.lock().refused |= Set::from(to.is_member) << participant;
                 if !to.is_member && self.tx.flow.name().is_none() {
                     reason.detail = format!("{} refused: {}", to.name, reason.detail);
                 }

@@ -151,3 +151,20 @@ impl<C> Batch<C> {
         Ok(Batch { calls: self.calls.into_iter().map(read).collect(), wait: self.wait })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_written_as_it_was_read_and_a_bad_one_spoils_no_neighbour() {
+        let body = r#""body":{"tx_id":"00000000-0000-0000-0000-000000000001","n":1.10}"#;
+        let full = r#""branch":"a \"b\"","traceparent":"p","chain":{"accepted_at_us":1,"timeline":[]}"#;
+        let calls = [format!(r#"{{"op":"tcc/try",{body}}}"#), format!(r#"{{"op":"mq/action",{full},{body}}}"#)];
+        for bad in ["", r#",{"op":"tcc/try"}"#] {
+            let batch = Batch::parse(format!(r#"{{"calls":[{}{bad}]}}"#, calls.join(",")).as_bytes()).unwrap();
+            assert_eq!(batch.calls.len(), 2 + usize::from(!bad.is_empty()));
+            assert_eq!(batch.calls.iter().flatten().map(Call::to_json).collect::<Vec<_>>(), calls);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! JSON in and out, with errors that name the field.
 
-use serde::{Deserialize, Serialize};
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{error::Category, value::RawValue};
 
 use crate::{Code, Problem};
@@ -46,4 +47,9 @@ pub(crate) fn finish(bytes: Vec<u8>) -> String {
 #[expect(clippy::expect_used, reason = "as for `write`")]
 pub fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("our own types serialise")
+}
+
+/// For `serialize_with`. It is the text that chrono gives, but in one piece: chrono hands serde a character at a time.
+pub fn time<S: Serializer>(time: &(impl Into<Option<DateTime<Utc>>> + Copy), serializer: S) -> Result<S::Ok, S::Error> {
+    (*time).into().map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)).serialize(serializer)
 }

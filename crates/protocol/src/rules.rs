@@ -126,6 +126,16 @@ mod tests {
     }
 
     #[test]
+    fn a_result_of_a_batch_reads_as_the_same_answer_does_alone() {
+        for (status, fields) in [(200, r#""z":1.10,"outcome":"applied","a":"x""#), (200, r#""a":1"#), (409, r#""a":1"#)]
+        {
+            let alone = Rules::default().read("hotel", status, &format!("{{{fields}}}"));
+            let in_batch = read_result("hotel", &format!(r#"{{"status":{status},{fields}}}"#), str::to_owned);
+            assert_eq!(format!("{in_batch:?}"), format!("{alone:?}"));
+        }
+    }
+
+    #[test]
     fn a_202_is_a_yes_if_the_rules_say_so() {
         let rules = Rules { success: serde_json::from_value(json!({"status": 202})).unwrap(), ..Rules::default() };
         assert!(rules.read("mail", 202, "").is_yes());

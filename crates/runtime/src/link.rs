@@ -13,6 +13,10 @@ use crate::{
 
 /// Bounds the rate of requests to a peer that is down, however many calls wait for it.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
+/// A call whose row is locked tries again in later batches, each time after a longer pause, for 0.36 s in all. That
+/// outlasts an XA branch. Calls that wait alone lock rows in turn, which sends ever more of their neighbours to wait too.
+const ATTEMPTS_IN_BATCHES: u32 = 10;
+const PAUSE_AFTER_BUSY: Duration = Duration::from_millis(10);
 
 /// Whatever answers a participant's calls.
 pub trait Endpoint: Send + Sync {
@@ -41,11 +45,12 @@ impl Endpoint for Link {
                 // A rollback may wait for a duplicate of its prepare.
                 (Mode::Xa, ..) => (queue, 0),
                 (.., true) => (queue, 1),
-                (.., false) => (queue, *XA),
+                (.., false) => (queue, ATTEMPTS_IN_BATCHES),
             };
             for attempt in 0..attempts {
+                // Another replica's batch has let go by the second time.
                 if attempt > 1 {
-                    Box::pin(sleep(*XP * (attempt - 1))).await;
+                    Box::pin(sleep(PAUSE_AFTER_BUSY * (attempt - 1))).await;
                 }
                 match submit(queue, call.to_json()).await {
                     Answer::Unknown(problem) if problem.code == Code::Busy => {}
@@ -61,11 +66,6 @@ impl Endpoint for Link {
         })
     }
 }
-
-static XA: std::sync::LazyLock<u32> =
-    std::sync::LazyLock::new(|| std::env::var("XA").map_or(6, |it| it.parse().unwrap_or(0)));
-static XP: std::sync::LazyLock<Duration> =
-    std::sync::LazyLock::new(|| Duration::from_millis(std::env::var("XP").map_or(10, |it| it.parse().unwrap_or(0))));
 
 impl Link {
     pub fn new(peer: &Arc<Peer>, max_batch: usize) -> Self {

@@ -167,6 +167,9 @@ impl Bench {
             }
             most_mb = wide::role_usage(batched)?.into_iter().map(|(mb, _)| mb).fold(most_mb, f64::max);
         }
+        let mut one_in_a_hundred = [Mode::Saga; 100];
+        one_in_a_hundred[0] = Mode::Xa;
+        self.figures.add(WITH_XA, self.mixed(shop, &one_in_a_hundred, spread(), Keys::None).await?);
         let peak = Spread(sagas).median();
         self.figures.add(SAGA, peak);
         self.figures.add(MEMORY, most_mb);
@@ -187,8 +190,13 @@ impl Bench {
 
     /// Orders a second that were committed, or declined as they were meant to be.
     async fn flat_out(&self, shop: &Shop, mode: Mode, shape: Shape, keys: Keys) -> anyhow::Result<f64> {
+        self.mixed(shop, &[mode], shape, keys).await
+    }
+
+    /// The same, with `modes` in turn.
+    async fn mixed(&self, shop: &Shop, modes: &[Mode], shape: Shape, keys: Keys) -> anyhow::Result<f64> {
         let workload =
-            Workload { keys, ..Workload::new(&Orders::create(shop, shape).await?, &[mode], Pace::Clients(CLIENTS)) };
+            Workload { keys, ..Workload::new(&Orders::create(shop, shape).await?, modes, Pace::Clients(CLIENTS)) };
         let summary = workload.lasting(self.duration).run(shop).await?;
         summary.ensure_all_answered()?;
         let declined = summary.reasons.get(txshop_types::refusal::INSUFFICIENT_FUNDS).copied().unwrap_or_default();

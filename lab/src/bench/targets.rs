@@ -13,6 +13,7 @@ pub const ONE_SKU: &str = "orders/s, saga, one SKU";
 pub const ONE_CUSTOMER: &str = "orders/s, saga, one customer";
 pub const KEYED: &str = "orders/s, saga, with keys";
 pub const DECLINED: &str = "orders/s, saga, 30% declined";
+pub const WITH_XA: &str = "orders/s, saga, 1% xa";
 pub const TCC: &str = "orders/s, tcc";
 pub const TCC_UNBATCHED: &str = "orders/s, tcc, --max-batch 1";
 pub const XA: &str = "orders/s, xa";
@@ -32,7 +33,7 @@ enum Bound {
 }
 
 /// A name, a figure, what it is divided by, and the bound.
-const TARGETS: [(&str, &str, Option<&str>, Bound); 18] = [
+const TARGETS: [(&str, &str, Option<&str>, Bound); 20] = [
     (
         "Instant, against the faster peer",
         "Sagas/s, instant, txshop",
@@ -63,9 +64,11 @@ const TARGETS: [(&str, &str, Option<&str>, Bound); 18] = [
     ("One SKU against spread", ONE_SKU, Some(SAGA), Bound::AtLeast(0.9)),
     ("One customer against spread", ONE_CUSTOMER, Some(SAGA), Bound::AtLeast(0.9)),
     ("With keys against none", KEYED, Some(SAGA), Bound::AtLeast(0.85)),
-    ("30% declined against none", DECLINED, Some(SAGA), Bound::AtLeast(0.7)),
-    ("outbox against Saga", OUTBOX, Some(SAGA), Bound::AtLeast(0.6)),
-    ("mq against Saga", MQ, Some(SAGA), Bound::AtLeast(0.4)),
+    ("30% declined against none", DECLINED, Some(SAGA), Bound::AtLeast(0.8)),
+    ("1% xa against none", WITH_XA, Some(SAGA), Bound::AtLeast(0.8)),
+    ("tcc against Saga", TCC, Some(SAGA), Bound::AtLeast(0.65)),
+    ("outbox against Saga", OUTBOX, Some(SAGA), Bound::AtLeast(0.8)),
+    ("mq against Saga", MQ, Some(SAGA), Bound::AtLeast(0.6)),
     ("xa against TCC with --max-batch 1", XA, Some(TCC_UNBATCHED), Bound::AtLeast(0.6)),
     ("A full shop against an empty one", SAGA_FULL, Some(SAGA_EMPTY), Bound::AtLeast(0.85)),
     // The two are the same code path, so "no worse" can only mean within the noise.

@@ -50,7 +50,7 @@ const heading = ({ reason, ...it }) => [
   it.last_error &&
     h(
       "p.small",
-      `Waiting on: ${it.last_error}`,
+      `Waiting on: ${it.last_error.replace(/\.$/, "")}.`,
       it.next_retry_at && ` The next attempt is at ${time(it.next_retry_at)}.`,
     ),
   (it.resolutions ?? []).map((done) =>

@@ -6,17 +6,13 @@ use axum::{
     Json,
     body::Bytes,
     extract::{FromRequest, Request, State},
-    http::{
-        HeaderValue,
-        header::{CONTENT_TYPE, LOCATION},
-    },
     response::Response,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use txshop_coordinator::{Among, Application, Facts, Filter, Outputs, View, status_code};
+use txshop_coordinator::{Among, Application, Facts, Filter, Outputs, View, answer_start};
 use txshop_protocol::{Answer, Code, Mode, Name, Op, Page, Problem, Reason, Status, fingerprint, json};
-use txshop_runtime::extract::{IDEMPOTENT_REPLAYED, Path, Query};
+use txshop_runtime::extract::{Path, Query};
 use txshop_server::status::Problems;
 use txshop_types::{Amount, Basket, NewOrder, Order, RawBody, Role, Total};
 use utoipa::IntoParams;
@@ -146,16 +142,7 @@ pub async fn place_order(State(shop): Shared, mut request: Request) -> Result<Re
         let fingerprint = if has_key { fingerprint(&(mode, items.totals())) } else { 0 };
         Ok(txshop_coordinator::Request { scope: customer, input: json::raw(&items), fingerprint })
     };
-    let (view, is_replay) = shop.coordinator.submit(None, headers, parse).await?;
-    let path = ["/orders/", view.id.hyphenated().encode_lower(&mut Uuid::encode_buffer())].concat();
-    let status = status_code(view.status);
-    let mut response = Response::new(json::text(&order(view)).into());
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.extend(HeaderValue::try_from(path).map(|path| (LOCATION, path)));
-    headers.extend(is_replay.then_some((IDEMPOTENT_REPLAYED, HeaderValue::from_static("true"))));
-    Ok(response)
+    Ok(answer_start("/orders/", shop.coordinator.submit(None, headers, parse).await?, order))
 }
 
 /// One order, with its timeline

@@ -1,7 +1,7 @@
-use chrono::{DateTime, SecondsFormat, Utc};
-use serde::{Deserialize, Serialize, Serializer};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use txshop_protocol::{Event, Mode, Name, Phase, Reason, Status, Stuck};
+use txshop_protocol::{Event, Mode, Name, Phase, Reason, Status, Stuck, json};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -28,25 +28,17 @@ pub struct Order {
     pub total_cents: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    #[serde(serialize_with = "whole_time")]
+    #[serde(serialize_with = "json::time")]
     pub accepted_at: DateTime<Utc>,
-    #[serde(serialize_with = "whole_time")]
+    #[serde(serialize_with = "json::time")]
     pub decided_at: Option<DateTime<Utc>>,
-    #[serde(serialize_with = "whole_time")]
+    #[serde(serialize_with = "json::time")]
     pub settled_at: Option<DateTime<Utc>>,
     #[serde(flatten)]
     pub stuck: Stuck,
     /// Only from `GET /orders/{id}`. Empty once it has been purged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Vec<Event>>,
-}
-
-/// The text that chrono gives, but in one piece: it hands serde a character at a time.
-fn whole_time<S: Serializer>(
-    time: &(impl Into<Option<DateTime<Utc>>> + Copy),
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    (*time).into().map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)).serialize(serializer)
 }
 
 /// The body of a service's route. A first phase needs the fields that the service uses. A second

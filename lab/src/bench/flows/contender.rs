@@ -15,7 +15,8 @@ use crate::workload::Pool;
 pub enum Contender {
     /// No coordinator: the client makes the calls itself, and nothing is logged.
     Direct(Vec<Pool>),
-    Txshop(Pool),
+    /// With any more fields of the input, each after a comma.
+    Txshop(Pool, String),
     Restate(Pool, Vec<Url>),
     /// It answers at once, so a client then waits until the last participant has answered one more action.
     Dtmrs {
@@ -47,7 +48,8 @@ impl Contender {
     }
 
     async fn run_one(&self) -> anyhow::Result<()> {
-        let input = format!(r#"{{"account":{}}}"#, fastrand::i32(0..ACCOUNTS));
+        let more = if let Self::Txshop(_, more) = self { more } else { "" };
+        let input = format!(r#"{{"account":{}{more}}}"#, fastrand::i32(0..ACCOUNTS));
         let body = || format!(r#"{{"tx_id":"{}","input":{input}}}"#, Uuid::now_v7());
         match self {
             Self::Direct(participants) => {
@@ -56,7 +58,7 @@ impl Contender {
                     post(participant, &body, 200).await?;
                 }
             }
-            Self::Txshop(pool) => post(pool, &input, 201).await?,
+            Self::Txshop(pool, _) => post(pool, &input, 201).await?,
             Self::Restate(pool, participants) => {
                 post(pool, &json!({"participants": participants, "body": body()}).to_string(), 200).await?;
             }

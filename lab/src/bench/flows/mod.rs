@@ -4,6 +4,7 @@ mod contender;
 pub mod participant;
 mod peers;
 mod process;
+mod shapes;
 
 use std::path::Path;
 
@@ -32,14 +33,7 @@ type Participant = (Process, String);
 
 pub async fn round(bench: &mut Bench, programs: Option<&Path>) -> anyhow::Result<()> {
     let (ports, flows) = (free_ports::<3>()?, temporary_dir()?);
-    for kind in KINDS {
-        let batch = kind == "library";
-        let step = |(name, port)| {
-            format!("[[participant]]\nname = '{name}'\nurl = 'http://127.0.0.1:{port}/{kind}'\nbatch = {batch}\n")
-        };
-        let steps: String = STEPS.iter().zip(ports).map(step).collect();
-        std::fs::write(flows.path().join(format!("{kind}.toml")), format!("name = '{kind}'\n{steps}"))?;
-    }
+    shapes::write_flows(flows.path(), ports)?;
     let host = OwnShop::start(&["--no-shop", "--flow", &flows.path().to_string_lossy()]).await?;
     let mut participants = Vec::new();
     for (name, port) in STEPS.into_iter().zip(ports) {
@@ -53,21 +47,34 @@ pub async fn round(bench: &mut Bench, programs: Option<&Path>) -> anyhow::Result
         Ok(Contender::Direct(pools.collect::<anyhow::Result<_>>()?))
     };
     measure(bench, "no coordinator", &participants, direct).await?;
-    let ours =
-        |kind: &str, _| Ok(Contender::Txshop(Pool::new(&host.shop.urls[0], &["flows", kind, "transactions"], None)?));
+    let ours = |kind: &str, _| {
+        Ok(Contender::Txshop(Pool::new(&host.shop.urls[0], &["flows", kind, "transactions"], None)?, String::new()))
+    };
     measure(bench, "txshop", &participants, ours).await?;
-    let Some(programs) = programs else { return Ok(()) };
+    if let Some(programs) = programs {
+        measure_peers(bench, programs, &host, &participants).await?;
+    }
+    // Last, since notifications go on after it.
+    shapes::measure(bench, &host).await
+}
+
+async fn measure_peers(
+    bench: &mut Bench,
+    programs: &Path,
+    host: &OwnShop,
+    participants: &[Participant],
+) -> anyhow::Result<()> {
     // Each runs only while it is measured, so that its background work slows no other.
-    let restate = peers::restate(programs, &host).await?;
+    let restate = peers::restate(programs, host).await?;
     let saga = |_: &str, urls| Ok(Contender::Restate(Pool::new(&restate[0].url, &["Flow", "saga"], None)?, urls));
-    let on_restate = measure(bench, "Restate", &participants, saga).await?;
+    let on_restate = measure(bench, "Restate", participants, saga).await?;
     drop(restate);
-    let dtmrs = peers::dtmrs(programs, &host).await?;
+    let dtmrs = peers::dtmrs(programs, host).await?;
     let saga = |_: &str, participants| {
         let submit = Pool::new(&dtmrs.url, &["api", "dtmsvr", "submit"], None)?;
         Ok(Contender::Dtmrs { submit, participants, finished: Semaphore::new(0) })
     };
-    let on_dtmrs = measure(bench, "dtmrs", &participants, saga).await?;
+    let on_dtmrs = measure(bench, "dtmrs", participants, saga).await?;
     for ((kind, on_restate), on_dtmrs) in KINDS.iter().zip(on_restate).zip(on_dtmrs) {
         bench.figures.add(&format!("Sagas/s, {kind}, the faster peer"), on_restate.max(on_dtmrs));
     }
