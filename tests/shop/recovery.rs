@@ -10,7 +10,7 @@ const COORDINATED: [&str; 3] = ["tcc", "saga", "xa"];
 #[tokio::test]
 async fn an_order_finishes_wherever_its_client_leaves() {
     with_shop(&[], async |shop| {
-        let stops = [("coordinator", "open_transactions", "WITH new"), ("stock", "txshop_barrier", ""), ("order", "txshop_barrier", ""), ("payment", "txshop_barrier", ""), ("coordinator", "transactions", "WITH closed")];
+        let stops = [("coordinator", "open_transactions", "(WITH claimed|INSERT INTO open_transactions)"), ("stock", "txshop_barrier", ""), ("order", "txshop_barrier", ""), ("payment", "txshop_barrier", ""), ("coordinator", "transactions", "WITH closed")];
         for mode in SAFE_MODES {
             for (part, table, statement) in stops {
                 let goods = shop.goods(9, 900).await;

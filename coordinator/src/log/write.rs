@@ -5,30 +5,31 @@ use std::{
     sync::Arc,
 };
 
-use sqlx::{PgConnection, Row};
+use sqlx::{AssertSqlSafe, PgConnection, Row};
 use txshop_protocol::{Decision, json};
 use txshop_runtime::db::{column, sparse_column};
 use uuid::Uuid;
 
-use super::{Begun, Checkpoint, Settlement, Standing, Start, read};
+use super::{Begun, Checkpoint, Key, Settlement, Standing, Start, read};
 
-/// A transaction and its key are written together, so a key never names one that is not there. Gives
-/// those whose key was taken.
 const BEGIN: &str = "
-    WITH new (id, key_hash, fingerprint, flow_id, accepted_at, mode, timeout_ms, scope, input, faults, traceparent, flow, is_to_be_held) AS (
-        SELECT unnest($2::uuid[]), unnest($3::uuid[]), unnest($4::int8[]), unnest($5::int8[]), unnest($6::timestamptz[]),
-               unnest($7::tx_mode[]), unnest($8::int8[]), unnest($9::text[]), unnest($10::text[]), unnest($11::text[]),
-               unnest($12::text[]), unnest($13::text[]), unnest($14::bool[])
-    ), claimed AS (
+    INSERT INTO open_transactions (owner, id, flow_id, accepted_at, mode, timeout_ms, scope, input, faults, traceparent, flow, is_to_be_held)
+    SELECT $1, id, flow_id, accepted_at, mode, timeout_ms, scope, input::json, faults, traceparent, flow, is_to_be_held IS TRUE
+    FROM (SELECT unnest($2::uuid[]), unnest($3::int8[]), unnest($4::timestamptz[]), unnest($5::tx_mode[]), unnest($6::int8[]),
+                 unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]), unnest($11::text[]), unnest($12::bool[]))
+        AS new (id, flow_id, accepted_at, mode, timeout_ms, scope, input, faults, traceparent, flow, is_to_be_held)";
+
+/// What goes before and after [`BEGIN`] if any has a key. A transaction and its key are written together, so a key never
+/// names one that is not there. Gives those whose key was taken.
+const WITH_KEYS: [&str; 2] = [
+    "WITH claimed AS (
         INSERT INTO idempotency_keys (key_hash, tx_id, fingerprint)
-        SELECT key_hash, id, fingerprint FROM new WHERE key_hash IS NOT NULL ORDER BY key_hash
-        ON CONFLICT DO NOTHING RETURNING tx_id
-    ), logged AS (
-        INSERT INTO open_transactions (id, owner, flow_id, accepted_at, mode, timeout_ms, scope, input, faults, traceparent, flow, is_to_be_held)
-        SELECT id, $1, flow_id, accepted_at, mode, timeout_ms, scope, input::json, faults, traceparent, flow, is_to_be_held IS TRUE
-        FROM new WHERE key_hash IS NULL OR id IN (SELECT tx_id FROM claimed)
-    )
-    SELECT id FROM new WHERE key_hash IS NOT NULL AND id NOT IN (SELECT tx_id FROM claimed)";
+        SELECT unnest($13::uuid[]), unnest($14::uuid[]), unnest($15::int8[]) ON CONFLICT DO NOTHING RETURNING tx_id
+    ), taken AS (
+        SELECT id FROM unnest($14::uuid[]) AS id WHERE id NOT IN (SELECT tx_id FROM claimed)
+    ), logged AS (",
+    " WHERE id NOT IN (SELECT id FROM taken)) SELECT id FROM taken",
+];
 
 /// The compare-and-set: a decision, once there, is kept and given back.
 const CHECKPOINT: &str = "
@@ -68,20 +69,24 @@ const SETTLE: &str = "
                   CASE WHEN open.marks::text LIKE '%\"Resolved%' THEN open.marks END
     ), moved AS (
         INSERT INTO transactions SELECT * FROM closed
-    ), enqueued AS (
+    )";
+const ENQUEUE_NOTICES: &str = ", enqueued AS (
         INSERT INTO txshop_outbox (id, topic, payload)
         SELECT id, 'notify', payload FROM unnest($11::uuid[], $12::text[]) AS notice (id, payload) WHERE id IN (SELECT id FROM closed)
-    )
-    INSERT INTO kept_timelines (ids) SELECT ARRAY(SELECT id FROM closed) RETURNING ids";
+    )";
+const KEEP_TIMELINES: &str = " INSERT INTO kept_timelines (ids) SELECT ARRAY(SELECT id FROM closed) RETURNING ids";
 
 /// Each comes with its owner, which is the same for all.
 pub async fn begin(connection: &mut PgConnection, batch: &[&(Uuid, Arc<Start>)]) -> sqlx::Result<Vec<Begun>> {
     let (owner, batch) = (batch.first().map(|(owner, _)| owner), &column(batch, |(_, start)| start));
-    let repeats: Vec<Uuid> = sqlx::query_scalar(BEGIN)
+    let mut keys: Vec<(Key, Uuid)> = batch.iter().filter_map(|new| Some((new.key?, new.id))).collect();
+    // Sorted, so that two batches cannot deadlock.
+    keys.sort_by_key(|(key, _)| key.hash);
+    // Postgres sets up every part of a statement, even one that has no rows.
+    let [before, after] = if keys.is_empty() { [""; 2] } else { WITH_KEYS };
+    let repeats: Vec<Uuid> = sqlx::query_scalar(AssertSqlSafe([before, BEGIN, after].concat()))
         .bind(owner)
         .bind(column(batch, |new| new.id))
-        .bind(sparse_column(batch, |new| new.key.map(|key| key.hash)))
-        .bind(sparse_column(batch, |new| new.key.map(|key| key.fingerprint)))
         .bind(column(batch, |new| new.flow_id))
         .bind(column(batch, |new| new.accepted_at))
         .bind(column(batch, |new| new.mode))
@@ -92,6 +97,9 @@ pub async fn begin(connection: &mut PgConnection, batch: &[&(Uuid, Arc<Start>)])
         .bind(sparse_column(batch, |new| new.traceparent.as_deref()))
         .bind(sparse_column(batch, |new| new.flow.as_ref()))
         .bind(sparse_column(batch, |new| new.is_to_be_held.then_some(true)))
+        .bind(column(&keys, |(key, _)| key.hash))
+        .bind(column(&keys, |(_, id)| *id))
+        .bind(column(&keys, |(key, _)| key.fingerprint))
         .fetch_all(connection)
         .await?;
     let repeats: HashSet<Uuid> = repeats.into_iter().collect();
@@ -132,7 +140,8 @@ pub async fn checkpoint(connection: &mut PgConnection, batch: &[&Checkpoint]) ->
 pub async fn settle(connection: &mut PgConnection, asked: &[&Settlement]) -> sqlx::Result<Vec<bool>> {
     let mut seen = HashSet::with_capacity(asked.len());
     let batch = &asked.iter().filter(|ending| seen.insert(ending.id)).collect::<Vec<_>>();
-    let settled: Vec<Uuid> = sqlx::query_scalar(SETTLE)
+    let notices = if batch.iter().any(|ending| !ending.notices.is_empty()) { ENQUEUE_NOTICES } else { "" };
+    let settled: Vec<Uuid> = sqlx::query_scalar(AssertSqlSafe([SETTLE, notices, KEEP_TIMELINES].concat()))
         .bind(column(batch, |ending| ending.id))
         .bind(sparse_column(batch, |ending| ending.is_logged.then(|| ending.decision.status())))
         .bind(column(batch, |ending| ending.decision.status()))

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, str::FromStr};
 
 use serde_json::value::RawValue;
-use sqlx::{PgConnection, Row, postgres::PgRow};
+use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgRow};
 use txshop_protocol::{
     Code, Name, Problem, Reason,
     barrier::{Record, State},
@@ -18,9 +18,12 @@ const SELECT: &str = "
     FROM txshop_barrier WHERE tx_id = ANY($1)";
 
 const INSERT: &str = "
-    INSERT INTO txshop_barrier (tx_id, branch, mode, state, fingerprint, times, output, refusal_code, refusal_detail, payload)
-    SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]), unnest($5::int8[]),
-           unnest($6::int4[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[])";
+    INSERT INTO txshop_barrier (tx_id, fingerprint, output, payload, branch, mode, state, times, refusal_code, refusal_detail)
+    SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::text[]), unnest($4::text[]), ";
+const EACH_ITS_OWN: &str = "
+    unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::int4[]), unnest($9::text[]), unnest($10::text[])";
+/// Most batches are of one kind of call, and Postgres pays for every array.
+const ALL_ALIKE: &str = "$5, $6, $7, $8, NULL, NULL";
 
 const UPDATE: &str = "
     UPDATE txshop_barrier AS old SET state = new.state, times = new.times
@@ -101,21 +104,7 @@ impl Records {
         // Sorted, so that two batches cannot deadlock.
         new.sort_unstable_by_key(|(key, ..)| *key);
         changed.sort_unstable_by_key(|(key, ..)| *key);
-        if !new.is_empty() {
-            let records = column(&new, |(_, record, _)| *record);
-            writes
-                .push(INSERT)
-                .bind(column(&new, |(key, ..)| key.0))
-                .bind(column(&new, |(key, ..)| &key.1))
-                .bind(column(&records, |record| record.mode.as_str()))
-                .bind(column(&records, |record| <&str>::from(record.state)))
-                .bind(column(&records, |record| record.fingerprint))
-                .bind(column(&records, |record| record.times))
-                .bind(sparse_column(&records, |record| record.output.as_ref().map(|output| output.get())))
-                .bind(sparse_column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.code.as_str())))
-                .bind(sparse_column(&records, |record| record.refusal.as_ref().map(|refusal| refusal.detail.as_str())))
-                .bind(column(&new, |(.., payload)| payload.as_deref()));
-        }
+        insert(writes, &new);
         if !changed.is_empty() {
             writes
                 .push(UPDATE)
@@ -129,6 +118,32 @@ impl Records {
                 .must_change(changed.len(), Code::AlreadyExists);
         }
     }
+}
+
+fn insert(writes: &mut Writes, new: &[(&Key, &Record, &Option<String>)]) {
+    let kinds = column(new, |((_, branch), record, _)| {
+        (branch, record.mode.as_str(), <&str>::from(record.state), record.times)
+    });
+    let Some(&(branch, mode, state, times)) = kinds.first() else { return };
+    let refusals = sparse_column(new, |(_, record, _)| record.refusal.as_ref());
+    let are_alike = refusals.is_empty() && kinds.iter().all(|kind| *kind == kinds[0]);
+    writes
+        .push(AssertSqlSafe([INSERT, if are_alike { ALL_ALIKE } else { EACH_ITS_OWN }].concat()))
+        .bind(column(new, |(key, ..)| key.0))
+        .bind(column(new, |(_, record, _)| record.fingerprint))
+        .bind(sparse_column(new, |(_, record, _)| record.output.as_ref().map(|output| output.get())))
+        .bind(column(new, |(.., payload)| payload.as_deref()));
+    if are_alike {
+        writes.bind(branch).bind(mode).bind(state).bind(times);
+        return;
+    }
+    writes
+        .bind(column(&kinds, |(branch, ..)| *branch))
+        .bind(column(&kinds, |(_, mode, ..)| *mode))
+        .bind(column(&kinds, |(.., state, _)| *state))
+        .bind(column(&kinds, |(.., times)| *times))
+        .bind(column(&refusals, |refusal| refusal.map(|refusal| refusal.code.as_str())))
+        .bind(column(&refusals, |refusal| refusal.map(|refusal| refusal.detail.as_str())));
 }
 
 fn parse(row: &PgRow) -> sqlx::Result<(Key, Entry)> {

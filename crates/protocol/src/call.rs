@@ -54,7 +54,7 @@ impl Call {
     pub fn to_json(&self) -> String {
         fn add(text: &mut Vec<u8>, start: &str, value: Option<&impl Serialize>) {
             if let Some(value) = value {
-                text.extend(start.as_bytes());
+                text.extend_from_slice(start.as_bytes());
                 json::write(text, value);
             }
         }
@@ -64,7 +64,7 @@ impl Call {
         add(&mut text, r#","traceparent":"#, self.traceparent.as_ref());
         add(&mut text, r#","injected":"#, Some(&self.injected).filter(|injected| !injected.is_nothing()));
         add(&mut text, r#","chain":"#, self.chain.as_ref());
-        [r#","body":"#, &self.body.json, "}"].iter().for_each(|piece| text.extend(piece.as_bytes()));
+        [r#","body":"#, &self.body.json, "}"].iter().for_each(|piece| text.extend_from_slice(piece.as_bytes()));
         json::finish(text)
     }
 }

@@ -70,23 +70,23 @@ impl Writes {
         Err(lost.map_or_else(|| error.into(), |(_, code)| code.because("another transaction changed a row first")))
     }
 
-    /// A write runs when its count is first read, which is what keeps them in order.
+    /// A write runs when its count is first read, which is what keeps them in order. One that is never read runs last.
     fn statement(&self) -> String {
         let (mut with, mut select) = (String::new(), String::new());
-        if self.is_impatient {
-            select += ", set_config('lock_timeout', '2ms', true)";
-        }
+        select += if self.is_impatient { "set_config('lock_timeout', '2ms', true)" } else { "1" };
         for (index, Step { sql, check }) in self.steps.iter().enumerate() {
-            let _ = write!(with, ", write_{index} AS ({sql}\nRETURNING 1)");
+            let is_counted = check.is_some() || index + 1 < self.steps.len();
+            let _ = write!(with, ", write_{index} AS ({sql}\n{})", if is_counted { "RETURNING 1" } else { "" });
             let count = format!("(SELECT count(*) FROM write_{index})");
             let _ = match check {
                 Some((rows, _)) => {
                     write!(select, ", (CASE WHEN {count} <> ${rows} THEN '{LOST_RACE} {index}.' END)::int")
                 }
-                None => write!(select, ", {count}"),
+                None if is_counted => write!(select, ", {count}"),
+                None => Ok(()),
             };
         }
-        format!("WITH{}\nSELECT{}", &with[1..], &select[1..])
+        format!("WITH{}\nSELECT {select}", &with[1..])
     }
 }
 

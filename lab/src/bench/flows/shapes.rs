@@ -50,7 +50,7 @@ pub async fn measure(bench: &mut Bench, host: &OwnShop) -> anyhow::Result<()> {
         let rows: Vec<String> = std::iter::repeat_with(row).take(bytes / row().len()).collect();
         let pool = Pool::new(&host.shop.urls[0], &["flows", flow, "transactions"], None)?;
         let contender = Contender::Txshop(pool, format!(r#","rows":[{}]"#, rows.join(",")));
-        let (_, rate) = contender.time(clients, bench.duration / 2).await?;
+        let (_, rate) = contender.time(clients, bench.duration).await?;
         bench.figures.add(&format!("Sagas/s, txshop, {name}"), rate);
     }
     Ok(())
