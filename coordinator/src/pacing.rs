@@ -1,4 +1,4 @@
-//! Under heavy load, transactions are let in as batches of one size, one for each core and two more.
+//! Under heavy load, transactions are let in as batches of one size, one for each core and one more.
 //!
 //! Left alone, batches bunch like buses: the small ones catch up with a large one, and in the end one
 //! huge batch keeps one core busy while tiny ones waste commits. Equal batches stay apart.
