@@ -8,6 +8,8 @@ use std::{
 use nix::sys::signal::Signal;
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
+use txshop_protocol::Code;
+use txshop_runtime::db::Connections;
 
 use crate::harness::*;
 
@@ -109,6 +111,23 @@ async fn a_role_that_cannot_write_is_not_ready_and_keeps_no_read_only_session() 
         shop.signal("postgres", Signal::SIGHUP).unwrap();
         shop.until_ready("stock").await;
         assert_eq!(restock().await, 200);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_connection_that_was_in_use_when_the_others_were_dropped_is_not_kept() {
+    with_shop(&[], async |shop| {
+        let pool = Connections::from(&shop.database("postgres").unwrap()).reserve(2);
+        let backend = async || sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()").fetch_one(&pool).await.unwrap();
+        let first = backend().await;
+        assert_eq!(backend().await, first);
+        let ((in_use, turn), (broken, its_turn)) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
+        its_turn.give_back(broken, Some(Code::Unavailable)).await;
+        turn.give_back(in_use, None).await;
+        let second = backend().await;
+        assert_ne!(second, first);
+        assert_eq!(backend().await, second);
     })
     .await;
 }

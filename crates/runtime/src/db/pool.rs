@@ -34,15 +34,24 @@ pub(super) struct Purpose {
 
 /// The idle connections of all of a role's pools. What has broken one of them has broken them all.
 #[derive(Default)]
-pub(super) struct Idle(Mutex<Vec<Vec<(PgConnection, Instant)>>>);
+pub(super) struct Idle(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    pools: Vec<Vec<(PgConnection, Instant)>>,
+    /// How often all were dropped. One that was in use then is as suspect as the rest, and is not taken back.
+    generation: u64,
+}
 
 impl Idle {
     pub fn drop_all(&self) {
-        self.0.lock().iter_mut().for_each(Vec::clear);
+        let mut kept = self.0.lock();
+        kept.generation += 1;
+        kept.pools.iter_mut().for_each(Vec::clear);
     }
 
     pub fn take_unused(&self) -> Vec<PgConnection> {
-        let mut pools = self.0.lock();
+        let pools = &mut self.0.lock().pools;
         let unused = pools.iter_mut().flat_map(|idle| idle.extract_if(.., |(_, since)| since.elapsed() > KEEP_IDLE));
         unused.map(|(connection, _)| connection).collect()
     }
@@ -61,7 +70,7 @@ pub struct Pool {
 
 impl Pool {
     pub(super) fn new(connector: &Arc<Connector>, idle: &Arc<Idle>, size: usize, purpose: &'static Purpose) -> Self {
-        let mut pools = idle.0.lock();
+        let pools = &mut idle.0.lock().pools;
         pools.push(Vec::new());
         let (connector, turns, idle) = (Arc::clone(connector), Arc::new(Semaphore::new(size)), Arc::clone(idle));
         Self { connector, purpose, turns, idle, index: pools.len() - 1 }
@@ -73,25 +82,30 @@ impl Pool {
             Some(limit) => timeout(limit, permit).await.map_err(|_| sqlx::Error::PoolTimedOut)?,
             None => permit.await,
         };
-        let turn = Turn { pool: self, permit: permit.map_err(|_| sqlx::Error::PoolClosed)? };
-        let kept = self.idle.0.lock()[self.index].pop();
+        let permit = permit.map_err(|_| sqlx::Error::PoolClosed)?;
+        let mut turn = Turn { pool: self, permit, generation: self.idle.0.lock().generation };
+        let kept = self.idle.0.lock().pools[self.index].pop();
         if let Some((mut connection, since)) = kept {
             if since.elapsed() < self.purpose.trusted_for || within(PING_LIMIT, connection.ping()).await.is_ok() {
                 return Ok((connection, turn));
             }
             self.idle.drop_all();
+            turn.generation += 1;
         }
         Ok((Box::pin(self.connector.connect(self.purpose)).await?, turn))
     }
 
-    fn keep(&self, connection: PgConnection) {
-        self.idle.0.lock()[self.index].push((connection, Instant::now()));
+    fn keep(&self, connection: PgConnection, generation: u64) {
+        let mut kept = self.idle.0.lock();
+        if kept.generation == generation {
+            kept.pools[self.index].push((connection, Instant::now()));
+        }
     }
 
     /// The rollback of a dropped transaction is sent only with the next message.
-    async fn flush_and_keep(&self, mut connection: PgConnection) {
+    async fn flush_and_keep(&self, mut connection: PgConnection, generation: u64) {
         match within(self.purpose.silence_limit, connection.ping()).await {
-            Ok(()) => self.keep(connection),
+            Ok(()) => self.keep(connection, generation),
             Err::<_, sqlx::Error>(_) => self.idle.drop_all(),
         }
     }
@@ -101,6 +115,7 @@ impl Pool {
 pub struct Turn<'a> {
     pool: &'a Pool,
     permit: OwnedSemaphorePermit,
+    generation: u64,
 }
 
 impl Turn<'_> {
@@ -110,15 +125,16 @@ impl Turn<'_> {
 
     /// `failure` is how the work on the connection ended.
     pub async fn give_back(self, connection: PgConnection, failure: Option<Code>) {
+        let Self { pool, permit, generation } = self;
         match failure {
             // Work that has succeeded need not wait for the end of a transaction that it has dropped.
             None if connection.should_flush() => {
-                let (pool, permit) = (self.pool.clone(), self.permit);
-                tokio::spawn(async move { pool.flush_and_keep(connection).map(|()| drop(permit)).await });
+                let pool = pool.clone();
+                tokio::spawn(async move { pool.flush_and_keep(connection, generation).map(|()| drop(permit)).await });
             }
-            None => self.pool.keep(connection),
-            Some(Code::Unavailable) => self.pool.idle.drop_all(),
-            Some(_) => self.pool.flush_and_keep(connection).await,
+            None => pool.keep(connection, generation),
+            Some(Code::Unavailable) => pool.idle.drop_all(),
+            Some(_) => pool.flush_and_keep(connection, generation).await,
         }
     }
 }
