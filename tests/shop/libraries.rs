@@ -121,6 +121,22 @@ async fn single_calls_share_commits_and_no_refused_broken_or_locked_one_harms_it
 }
 
 #[tokio::test]
+async fn a_batch_keeps_each_yes_once_wherever_its_first_no_stands() {
+    with_shop(&[], async |shop| {
+        let batch = format!("{}/batch", airline(shop).await);
+        for flights in ["free free", "full free full free", "free free full free", "free broken"] {
+            shop.sql("postgres", "TRUNCATE effects").await;
+            let calls = flights.split(' ').map(|flight| json!({"op": "saga/action", "body": booking(flight)}));
+            let reply = shop.post(&batch, &[], &json!({"calls": Vec::from_iter(calls)})).await;
+            let agreed = reply.json["results"].as_array().unwrap().iter().map(|result| result["status"] == 200);
+            assert!(agreed.eq(flights.split(' ').map(|flight| flight == "free")), "{reply:?}");
+            assert_eq!(shop.count("postgres", "effects").await, flights.matches("free").count() as i64, "{flights}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_outbox_example_awards_each_booking_once_through_kills_at_the_worst_moments() {
     with_shop(&[], async |shop| {
         let ports = [free_port(), free_port()];

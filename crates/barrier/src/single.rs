@@ -39,19 +39,19 @@ impl<S: Service> BatchService for S {
     const BRANCH: &str = S::BRANCH;
     const EXPECTS_NEW_CALLS: bool = false;
 
-    /// Each call has a savepoint, to discard the writes of one that says no or meets a lock.
+    /// A savepoint discards the writes of a call that says no or meets a lock. It costs a round trip, so calls share one
+    /// until the first such call. Then the batch starts again, with a savepoint for each.
     async fn apply(
         &self,
         tx: &mut BatchTx<'_>,
         work: &[Work<'_, S::Payload>],
         wait: &Wait,
     ) -> Result<Vec<Applied>, Problem> {
-        const KEEP: &str = "RELEASE txshop_call; SAVEPOINT txshop_call";
         let tx = tx.connection().await?;
         let impatient = "SET LOCAL lock_timeout = '5ms'; SAVEPOINT txshop_call";
         tx.execute(if *wait == Wait::Never { impatient } else { "SAVEPOINT txshop_call" }).await?;
-        let mut results = Vec::with_capacity(work.len());
-        for Work { call, effect, payload } in work {
+        let (mut results, mut share_savepoint) = (Vec::with_capacity(work.len()), true);
+        while let Some(Work { call, effect, payload }) = work.get(results.len()) {
             let effect = effect.ok_or_else(|| Code::Internal.because("a call has no effect"))?;
             let applied = match Service::apply(self, tx, effect, payload).await {
                 // Which row it was is not known, so the call waits alone.
@@ -60,8 +60,15 @@ impl<S: Service> BatchService for S {
                 result => Applied::Answered(result.unwrap_or_else(Answer::Unknown)),
             };
             let is_kept = matches!(&applied, Applied::Answered(answer) if answer.is_yes());
-            tx.execute(if is_kept { KEEP } else { "ROLLBACK TO txshop_call" }).await?;
             results.push(applied);
+            if !is_kept {
+                tx.execute("ROLLBACK TO txshop_call").await?;
+                if std::mem::take(&mut share_savepoint) && results.len() > 1 {
+                    results.clear();
+                }
+            } else if !share_savepoint {
+                tx.execute("RELEASE txshop_call; SAVEPOINT txshop_call").await?;
+            }
         }
         tx.execute("RELEASE txshop_call; SET LOCAL lock_timeout = '500ms'").await?;
         Ok(results)
