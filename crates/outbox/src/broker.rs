@@ -153,19 +153,23 @@ impl Broker {
     }
 
     async fn resolve(&self, Verdict { id, committed }: Verdict) -> Result<(), Problem> {
-        let mut delivered = Vec::new();
-        if let Some(half) = self.recent.find(|half| half.take_if(|half| half.id == id)).filter(|_| committed)
-            && let Ok(attempted) = timeout(ATTEMPT_TIMEOUT, self.relay.attempt_at_once(half.messages)).await
-        {
-            if !attempted.contains(&false) {
+        let mut attempted = None;
+        if let Some(half) = self.recent.find(|half| half.take_if(|half| half.id == id)).filter(|_| committed) {
+            let delivered = timeout(ATTEMPT_TIMEOUT, self.relay.attempt_at_once(half.messages)).await;
+            if delivered.as_ref().is_ok_and(|delivered| !delivered.contains(&false)) {
                 // If this is lost, a check-back delivers them again or drops them. Neither does harm.
                 tokio::spawn(self.deletes.submit(id, 0));
                 return Ok(());
             }
-            delivered = attempted;
+            attempted = Some(delivered.unwrap_or_default());
         }
-        let resolve = sqlx::query_as(RESOLVE).bind(id).bind(committed).bind(self.relay.head_start_s()).bind(delivered);
-        self.relay.committed(with_connection!(self.connections, |connection| resolve.fetch_all(connection)).await?);
+        let head_start_s = if attempted.is_some() { 0.0 } else { self.relay.head_start_s() };
+        let resolve = sqlx::query_as(RESOLVE).bind(id).bind(committed).bind(head_start_s).bind(&attempted);
+        let enqueued = with_connection!(self.connections, |connection| resolve.fetch_all(connection)).await?;
+        match attempted {
+            Some(_) => self.relay.wake(),
+            None => self.relay.committed(enqueued),
+        }
         Ok(())
     }
 

@@ -170,8 +170,8 @@ impl Relay {
 
     /// Makes the first attempt at once, which spares a claim and its commit. If this is never reached, the rows fall due.
     pub fn committed(&self, batches: Vec<Enqueued>) {
-        for batch in batches.into_iter().filter(|_| !self.settings.only_polls) {
-            if let Some((topic, deletes)) = self.topics.iter().find(|(topic, _)| topic.name == batch.topic) {
+        for batch in batches {
+            if let Some((topic, deletes)) = self.prompt_topic(&batch.topic) {
                 tokio::spawn(deliver_at_once(Arc::clone(topic), Arc::clone(deletes), batch));
             }
         }
@@ -181,11 +181,20 @@ impl Relay {
     pub(crate) async fn attempt_at_once(&self, messages: Vec<Message>) -> Vec<bool> {
         let started = Instant::now();
         let attempt = |message: Message| {
-            let found = self.topics.iter().find(|(topic, _)| topic.name == message.topic && !self.settings.only_polls);
-            let delivery = found.map(|(topic, _)| topic.deliver_at_once(message, started));
+            let delivery = self.prompt_topic(&message.topic).map(|(topic, _)| topic.deliver_at_once(message, started));
             OptionFuture::from(delivery).map(Option::unwrap_or_default)
         };
         join_all(messages.into_iter().map(attempt)).await
+    }
+
+    /// `None` if its messages wait for the next look.
+    fn prompt_topic(&self, name: &str) -> Option<&(Arc<Topic>, Deletes)> {
+        self.topics.iter().find(|(topic, _)| topic.name == name && !self.settings.only_polls)
+    }
+
+    /// Looks for due messages now.
+    pub(crate) fn wake(&self) {
+        self.topics.iter().for_each(|(topic, _)| topic.wake.notify_one());
     }
 
     pub async fn waiting(&self, ids: &[Uuid]) -> sqlx::Result<Vec<Waiting>> {
@@ -202,7 +211,7 @@ impl Relay {
     pub async fn retry(&self, id: Uuid) -> sqlx::Result<()> {
         let update = sqlx::query("UPDATE txshop_outbox SET due_at = now() WHERE id = $1 AND NOT is_leased");
         update.bind(id).execute(&self.connections.pool).await?;
-        self.topics.iter().for_each(|(topic, _)| topic.wake.notify_one());
+        self.wake();
         Ok(())
     }
 }
