@@ -74,7 +74,7 @@ const TARGETS: [(&str, &str, Option<&str>, Bound); 20] = [
     // The two are the same code path, so "no worse" can only mean within the noise.
     ("One client's latency against --max-batch 1", ALONE, Some(ALONE_UNBATCHED), Bound::AtMost(1.05)),
     ("p99 against p50 at half of peak", HALF_P99, Some(HALF_P50), Bound::AtMost(4.0)),
-    ("MB of the largest role", MEMORY, None, Bound::AtMost(64.0)),
+    ("MB of the largest role", MEMORY, None, Bound::AtMost(32.0)),
 ];
 
 #[derive(Serialize)]

@@ -20,7 +20,8 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// Posts to one URL.
 pub struct Pool {
     address: String,
-    /// The lines that every request starts with.
+    path: String,
+    /// What follows the path in every request.
     preamble: String,
     /// Last in, first out, so that no more connections stay busy than are needed.
     idle: Mutex<Vec<TcpStream>>,
@@ -35,21 +36,25 @@ impl Pool {
     pub fn new(base: &Url, path: &[&str], token: Option<&Secret>) -> anyhow::Result<Self> {
         ensure!(base.scheme() == "http", "load is sent over plain HTTP only; give the coordinator's own http:// URL");
         let (target, host) = (join(base, path), &base[Position::BeforeHost..Position::AfterPort]);
-        let mut preamble =
-            format!("POST {} HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\n", target.path());
+        let mut preamble = format!(" HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\n");
         if let Some(token) = token {
             check_token(token)?;
             preamble.extend(["authorization: Bearer ", &token.0, "\r\n"]);
         }
         let address = format!("{}:{}", base.host_str().unwrap_or_default(), base.port().unwrap_or(80));
-        Ok(Self { address, preamble, idle: Mutex::default() })
+        Ok(Self { address, path: target.path().into(), preamble, idle: Mutex::default() })
     }
 
     /// `headers` must be our own text, never a user's. A failure is a few words that many failures can
     /// be counted under.
     pub async fn post(&self, headers: &[(&str, &str)], body: &str) -> Result<Sent, String> {
+        self.post_to(&self.path, headers, body).await
+    }
+
+    /// The same for another path of that server, which must be our own text too.
+    pub async fn post_to(&self, path: &str, headers: &[(&str, &str)], body: &str) -> Result<Sent, String> {
         let mut request = String::with_capacity(self.preamble.len() + body.len() + 512);
-        request.push_str(&self.preamble);
+        request.extend(["POST ", path, &self.preamble]);
         request.extend(headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]));
         request.extend(["content-length: ", &body.len().to_string(), "\r\n\r\n", body]);
         let answered = timeout(ANSWER_LIMIT, self.exchange(request.into_bytes())).await.map_err(|_| "no answer")?;

@@ -4,19 +4,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use futures::{TryStreamExt, stream::FuturesUnordered};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::sleep};
 use url::Url;
 use uuid::Uuid;
 
 use super::participant::ACCOUNTS;
-use crate::workload::Pool;
+use crate::workload::{Pool, Sent};
 
 pub enum Contender {
     /// No coordinator: the client makes the calls itself, and nothing is logged.
     Direct(Vec<Pool>),
     /// With any more fields of the input, each after a comma.
     Txshop(Pool, String),
+    /// A TCC transaction that its client holds, and confirms at once.
+    Holds(Pool),
     Restate(Pool, Vec<Url>),
     /// It answers at once, so a client then waits until the last participant has answered one more action.
     Dtmrs {
@@ -59,6 +61,12 @@ impl Contender {
                 }
             }
             Self::Txshop(pool, _) => post(pool, &input, 201).await?,
+            Self::Holds(pool) => {
+                let sent = pool.post(&[("x-tx-mode", "tcc"), ("x-tx-hold", "true")], &input).await;
+                let held: Value = serde_json::from_slice(&expect(sent, 202)?.body)?;
+                let id: Uuid = serde_json::from_value(held["id"].clone())?;
+                expect(pool.post_to(&format!("/transactions/{id}/confirm"), &[], "").await, 200)?;
+            }
             Self::Restate(pool, participants) => {
                 post(pool, &json!({"participants": participants, "body": body()}).to_string(), 200).await?;
             }
@@ -86,10 +94,14 @@ impl Contender {
     }
 }
 
-async fn post(pool: &Pool, body: &str, expected: u16) -> anyhow::Result<()> {
-    let sent = pool.post(&[], body).await.map_err(|cause| anyhow!(cause))?;
-    ensure!(sent.status == expected, "the answer was {}: {}", sent.status, String::from_utf8_lossy(&sent.body));
-    Ok(())
+async fn post(pool: &Pool, body: &str, status: u16) -> anyhow::Result<()> {
+    expect(pool.post(&[], body).await, status).map(drop)
+}
+
+fn expect(sent: Result<Sent, String>, status: u16) -> anyhow::Result<Sent> {
+    let sent = sent.map_err(|cause| anyhow!(cause))?;
+    ensure!(sent.status == status, "the answer was {}: {}", sent.status, String::from_utf8_lossy(&sent.body));
+    Ok(sent)
 }
 
 /// How many actions a participant has answered since it was last asked.

@@ -54,6 +54,7 @@ pub async fn round(bench: &mut Bench, programs: Option<&Path>) -> anyhow::Result
     if let Some(programs) = programs {
         measure_peers(bench, programs, &host, &participants).await?;
     }
+    shapes::measure_calls(bench, &participants[0].0.url).await?;
     // Last, since notifications go on after it.
     shapes::measure(bench, &host).await
 }

@@ -1,4 +1,4 @@
-//! One participant of the benchmark's flow, in three kinds. Its action adds one to an account.
+//! One participant of the benchmark's flow, in several kinds. Its action adds one to an account.
 
 use std::{
     collections::BTreeMap,
@@ -9,9 +9,9 @@ use std::{
 use axum::{Json, Router, body::Bytes, extract::State, routing::post, serve::ListenerExt};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use sqlx::{PgPool, postgres::PgPoolOptions};
+use sqlx::{PgConnection, PgPool, postgres::PgPoolOptions};
 use tokio::net::TcpListener;
-use txshop_barrier::{Answer, Applied, BatchService, BatchTx, Effect, Problem, Wait, Work};
+use txshop_barrier::{Answer, Applied, BatchService, BatchTx, Call, Effect, Problem, Service, Wait, Work};
 use txshop_protocol::json;
 use uuid::Uuid;
 
@@ -55,7 +55,10 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         .route("/answered", post(async || Json(ANSWERED.swap(0, Relaxed))))
         .route("/instant/saga/action", post(async |_: Bytes| yes()))
         .route("/plain/saga/action", post(plain))
+        .route("/bare/saga/action", post(bare))
+        .route("/run/saga/action", post(with_run))
         .with_state(pool.clone())
+        .nest("/service", txshop_barrier::routes(&pool, OneAtATime))
         .nest("/library", txshop_barrier::routes_with_max_batch(&pool, Library, 512));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await?;
     axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes).await?;
@@ -67,21 +70,50 @@ fn yes() -> Json<serde_json::Value> {
     Json(serde_json::json!({}))
 }
 
+async fn add_one(tx: &mut PgConnection, input: &Input) -> Result<Answer, Problem> {
+    sqlx::query("UPDATE accounts SET balance = balance + 1 WHERE id = $1").bind(input.account).execute(tx).await?;
+    Ok(Answer::yes(()))
+}
+
 /// As a service without our library has it: one transaction for each call, with a row that stops a repeat.
 async fn plain(State(pool): State<PgPool>, body: Bytes) -> Result<Json<serde_json::Value>, Problem> {
     #[derive(Deserialize)]
-    struct Call {
+    struct Identified {
         tx_id: Uuid,
         input: Input,
     }
-    let (Call { tx_id, input }, mut tx) = (json::parse(&body)?, pool.begin().await?);
+    let (Identified { tx_id, input }, mut tx) = (json::parse(&body)?, pool.begin().await?);
     let record = sqlx::query("INSERT INTO calls VALUES ($1) ON CONFLICT DO NOTHING").bind(tx_id);
     if record.execute(&mut *tx).await?.rows_affected() == 1 {
-        let add = sqlx::query("UPDATE accounts SET balance = balance + 1 WHERE id = $1").bind(input.account);
-        add.execute(&mut *tx).await?;
+        add_one(&mut tx, &input).await?;
     }
     tx.commit().await?;
     Ok(yes())
+}
+
+/// The same with nothing to stop a repeat, which is what the barrier's cost is measured against.
+async fn bare(State(pool): State<PgPool>, body: Bytes) -> Result<Answer, Problem> {
+    let (Payload { input }, mut tx) = (json::parse(&body)?, pool.begin().await?);
+    let answer = add_one(&mut tx, &input).await?;
+    tx.commit().await?;
+    Ok(answer)
+}
+
+async fn with_run(State(pool): State<PgPool>, call: Call) -> Result<Answer, Problem> {
+    let mut tx = pool.begin().await?;
+    let answer = txshop_barrier::run(&mut tx, call, async |tx, _, Payload { input }| add_one(tx, input).await).await?;
+    tx.commit().await?;
+    Ok(answer)
+}
+
+struct OneAtATime;
+
+impl Service for OneAtATime {
+    type Payload = Payload;
+
+    async fn apply(&self, tx: &mut PgConnection, _: Effect, payload: &Payload) -> Result<Answer, Problem> {
+        add_one(tx, &payload.input).await
+    }
 }
 
 struct Library;
@@ -102,7 +134,7 @@ impl BatchService for Library {
         Ok(work.iter().map(|_| Applied::Answered(Answer::yes(()))).collect())
     }
 
-    fn answered(&self, _: &txshop_barrier::Call, answer: &Answer) {
+    fn answered(&self, _: &Call, answer: &Answer) {
         ANSWERED.fetch_add(usize::from(answer.is_yes()), Relaxed);
     }
 }
