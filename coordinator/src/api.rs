@@ -153,11 +153,16 @@ async fn start(
     let parse = move |_: Mode, has_key: bool| {
         (body.len() <= MAX_INPUT_BYTES)
             .ok_or_else(|| Code::BodyTooLarge.because(format!("an input is at most {MAX_INPUT_BYTES} bytes")))?;
-        let mut sorted = Value::Object(json::parse::<Map<_, _>>(&body)?);
-        sorted.sort_all_objects();
+        // A `Value` costs more than all the rest, so it is built only for a fingerprint or to say what is wrong.
+        let mut hash = 0;
+        if has_key || json::parse::<json::Checked>(&body).is_err() {
+            let mut sorted = Value::Object(json::parse::<Map<_, _>>(&body)?);
+            sorted.sort_all_objects();
+            hash = fingerprint(&sorted);
+        }
         // The values keep their very digits, and a field that is named twice keeps one.
         let input = json::raw(&json::parse::<BTreeMap<String, &RawValue>>(&body)?);
-        Ok(Request { scope, input, fingerprint: if has_key { fingerprint(&sorted) } else { 0 } })
+        Ok(Request { scope, input, fingerprint: hash })
     };
     Ok(answer_start("/transactions/", coordinator.submit(Some(&name), headers, parse).await?, |view| view))
 }
@@ -208,7 +213,7 @@ async fn list(State(coordinator): Shared, Query(search): Query<Search>) -> Resul
 async fn get(State(coordinator): Shared, Path(id): Path<Uuid>, headers: HeaderMap) -> Answered {
     let patience = read_patience(&headers, 0);
     if !patience.is_zero() {
-        coordinator.follow(id, patience).await?;
+        coordinator.follow(coordinator.view(id).await?, patience).await;
     }
     Ok(coordinator.show(coordinator.get(id).await?))
 }

@@ -74,7 +74,7 @@ impl Coordinator {
             return Err(Code::WrongState
                 .because(view.reason.map_or("it is committed".into(), |reason| format!("it is aborted: {reason}"))));
         }
-        self.follow(id, patience).await
+        Ok(self.follow(view, patience).await)
     }
 
     pub(crate) async fn resolve(&self, id: Uuid, asked: Resolve) -> Result<View, Problem> {

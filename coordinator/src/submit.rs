@@ -10,7 +10,11 @@ use axum::http::{HeaderMap, HeaderName};
 use chrono::{SubsecRound, Utc};
 use futures::future::select;
 use serde_json::value::RawValue;
-use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
+use tokio::{
+    sync::oneshot,
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 use txshop_protocol::{Call, Code, Mode, Name, Problem, digest, fault::Faults, fingerprint};
 use txshop_runtime::{
     backoff,
@@ -95,7 +99,7 @@ impl Coordinator {
         // One wait for both the log and the end, so that a quick transaction wakes its connection only once.
         let end = async {
             select(driving, pin!(tx.settled.wait())).await;
-            if tx.is_released.load(Ordering::Relaxed) {
+            if tx.is_released.load(Ordering::Relaxed) && tx.view().is_under_way() {
                 Box::pin(self.wait_for(tx.start.id, &mut latest)).await;
             }
         };
@@ -156,29 +160,32 @@ impl Coordinator {
             let owner = format!("this Idempotency-Key belongs to {id}, which has another body or mode");
             return Err(Code::IdempotencyKeyReused.because(owner));
         }
-        Ok(Some((Box::pin(self.follow(id, patience)).await?, true)))
+        let view = Box::pin(self.view(id)).await?;
+        Ok(Some((Box::pin(self.follow(view, patience)).await, true)))
     }
 
     /// The transaction once it has ended or is held, or as it stands after `patience`.
-    pub(crate) async fn follow(&self, id: Uuid, patience: Duration) -> Result<View, Problem> {
-        let (first, mut latest) = (self.view(id).await?, None);
+    pub(crate) async fn follow(&self, first: View, patience: Duration) -> View {
+        let mut latest = None;
         if first.is_under_way() {
-            self.waiting.as_onlooker(patience, self.wait_for(id, &mut latest)).await;
+            self.waiting.as_onlooker(patience, self.wait_for(first.id, &mut latest)).await;
         }
-        Ok(latest.map_or(first, |view| *view))
+        latest.map_or(first, |view| *view)
     }
 
     /// It may be parked, or on any coordinator, so this falls back on the log.
     async fn wait_for(&self, id: Uuid, latest: &mut Option<Box<View>>) {
         for polls in 1.. {
-            if let Ok(view) = self.view(id).await
-                && !latest.insert(Box::new(view)).is_under_way()
-            {
-                return;
-            }
+            let mut view = None;
             match self.engine.in_flight.get(id) {
-                Some(ours) => drop(tokio::time::timeout(backoff::after(polls.min(6)), ours.settled.wait()).await),
+                Some(ours) => view = timeout(backoff::after(polls.min(6)), ours.settled.wait()).await.ok().cloned(),
                 None => sleep(backoff::after(polls.min(4))).await,
+            }
+            if view.is_none() {
+                view = self.view(id).await.ok();
+            }
+            if view.is_some_and(|view| !latest.insert(Box::new(view)).is_under_way()) {
+                return;
             }
         }
     }

@@ -145,10 +145,12 @@ impl Driver {
                 stuck: progress.stuck.clone(),
             })
         };
-        let Some(Standing { decided, marks }) = self.until_known(write).await else {
-            Box::pin(self.refresh()).await;
-            return;
-        };
+        let mut standing = self.until_known(write).await;
+        // A row that was parked, as every hold is, is open again after this.
+        if standing.is_none() && Box::pin(self.refresh()).await.is_some() {
+            standing = self.until_known(write).await;
+        }
+        let Some(Standing { decided, marks }) = standing else { return };
         let mut progress = tx.progress.lock();
         progress.learn(marks);
         if let Some((decision, decided_at)) = decided {

@@ -1,7 +1,7 @@
 //! JSON in and out, with errors that name the field.
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::{error::Category, value::RawValue};
 
 use crate::{Code, Problem};
@@ -24,6 +24,16 @@ pub fn parse_text<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
             Ok(_) => Code::InvalidField.because(error.to_string()),
         }
     })
+}
+
+/// Any JSON that a `Value` could hold, read without building one. A `RawValue` checks neither depth, numbers nor escapes.
+pub struct Checked;
+
+impl<'de> Deserialize<'de> for Checked {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let nowhere = &mut serde_json::Serializer::new(std::io::sink());
+        serde_transcode::transcode(deserializer, nowhere).map(|()| Self).map_err(D::Error::custom)
+    }
 }
 
 pub fn text(value: &impl Serialize) -> String {
@@ -52,4 +62,20 @@ pub fn raw(value: &impl Serialize) -> Box<RawValue> {
 /// For `serialize_with`. It is the text that chrono gives, but in one piece: chrono hands serde a character at a time.
 pub fn time<S: Serializer>(time: &(impl Into<Option<DateTime<Utc>>> + Copy), serializer: S) -> Result<S::Ok, S::Error> {
     (*time).into().map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)).serialize(serializer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_checked_is_what_a_value_can_hold() {
+        let deep = "[".repeat(200) + &"]".repeat(200);
+        for (text, is_good) in
+            [(r#"{"a":[1.5,"\u00e9"]}"#, true), (r#"["\ud800"]"#, false), ("[1e999]", false), (&deep, false)]
+        {
+            assert_eq!(parse_text::<Checked>(text).is_ok(), is_good, "{text}");
+            assert_eq!(parse_text::<serde_json::Value>(text).is_ok(), is_good, "{text}");
+        }
+    }
 }

@@ -76,10 +76,10 @@ impl Rules {
             return Problem { advice: Some(advice.into()), ..Code::Pending.because(excerpt(said)) }.into();
         }
         if is(&self.success, &[200, 201, 204]) {
-            return match Outcome::deserialize(&fields["outcome"]) {
+            return match fields.get("outcome").map(Outcome::deserialize) {
                 // A repeat has another outcome, and must have the same output.
-                Ok(outcome) => Answer::Yes(outcome, without(said, "outcome")),
-                Err(_) => Answer::Yes(Outcome::Applied, parsed.and_then(|_| RawValue::from_string(said.into()).ok())),
+                Some(Ok(outcome)) => Answer::Yes(outcome, without(said, "outcome")),
+                _ => Answer::Yes(Outcome::Applied, parsed.and_then(|_| RawValue::from_string(said.into()).ok())),
             };
         }
         match Code::deserialize(&fields["code"]) {
@@ -91,12 +91,15 @@ impl Rules {
 
 /// One result of a batch, from a participant that is not one of ours. `redact` gets whatever is kept of it.
 pub fn read_result(name: &str, result: &str, redact: impl Fn(&str) -> String) -> Answer {
+    if result == r#"{"status":200,"outcome":"applied"}"# {
+        return Answer::Yes(Outcome::Applied, RawValue::from_string("{}".into()).ok());
+    }
     let Ok(mut fields) = serde_json::from_str::<BTreeMap<CompactString, &RawValue>>(result) else {
         return Rules::default().read(name, 0, &redact(result));
     };
     let status = fields.remove("status").and_then(|status| status.get().parse().ok()).unwrap_or_default();
     match fields.get("outcome").and_then(|outcome| serde_json::from_str(outcome.get()).ok()) {
-        // The usual case, which is worth reading only once.
+        // A yes is worth reading only once.
         Some(outcome) if status == 200 => {
             fields.remove("outcome");
             Answer::Yes(outcome, RawValue::from_string(redact(&json::text(&fields))).ok())
@@ -127,8 +130,8 @@ mod tests {
 
     #[test]
     fn a_result_of_a_batch_reads_as_the_same_answer_does_alone() {
-        for (status, fields) in [(200, r#""z":1.10,"outcome":"applied","a":"x""#), (200, r#""a":1"#), (409, r#""a":1"#)]
-        {
+        let yeses = [r#""z":1.10,"outcome":"applied","a":"x""#, r#""outcome":"applied""#, r#""a":1"#];
+        for (status, fields) in yeses.map(|fields| (200, fields)).into_iter().chain([(409, r#""a":1"#)]) {
             let alone = Rules::default().read("hotel", status, &format!("{{{fields}}}"));
             let in_batch = read_result("hotel", &format!(r#"{{"status":{status},{fields}}}"#), str::to_owned);
             assert_eq!(format!("{in_batch:?}"), format!("{alone:?}"));
