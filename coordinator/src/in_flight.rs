@@ -1,7 +1,7 @@
 //! The transactions that this process is driving, and the bound on them.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::hash_map::Entry,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use txshop_protocol::{Code, Mode, Problem};

@@ -1,10 +1,8 @@
 //! The log's three statements.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 use txshop_protocol::{Decision, json};
 use txshop_runtime::db::{column, sparse_column};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::PgConnection;
 use txshop_protocol::{
-    Answer, Code, No, Outcome, Problem, Step,
+    Answer, Code, Mode, No, Outcome, Problem, Step,
     barrier::{Record, Ruling, State, rule},
     json,
 };
@@ -225,7 +225,12 @@ impl<S: BatchService> Barrier<S> {
         } else {
             tx.commit().await?;
             self.service.after_commit(pending);
-            if let Some(bytes) = admission.records.bytes_if_new().filter(|_| S::EXPECTS_NEW_CALLS) {
+            // A Saga has no second phase until something goes wrong.
+            let is_final = |task: &&Task<_>| (task.call.op.mode, task.call.op.step) == (Mode::Saga, Step::Forward);
+            if S::EXPECTS_NEW_CALLS
+                && !tasks.iter().all(is_final)
+                && let Some(bytes) = admission.records.bytes_if_new()
+            {
                 self.recent.keep(admission.records, bytes);
             }
         }

@@ -2,11 +2,11 @@
 //! the calls that need it. Those wait in a queue for that row, on one connection between them.
 
 use std::{
-    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
+use foldhash::{HashMap, HashSet, HashSetExt};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use sqlx::PgConnection;

@@ -2,8 +2,9 @@
 //! there. Instead every write checks what it replaces: racing first calls meet on the primary key, and
 //! later ones on the old state.
 
-use std::{collections::HashMap, str::FromStr};
+use std::str::FromStr;
 
+use foldhash::HashMap;
 use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgRow};
 use txshop_protocol::{

@@ -64,8 +64,7 @@ impl Call {
         add(&mut text, r#","traceparent":"#, self.traceparent.as_ref());
         add(&mut text, r#","injected":"#, Some(&self.injected).filter(|injected| !injected.is_nothing()));
         add(&mut text, r#","chain":"#, self.chain.as_ref());
-        [r#","body":"#, &self.body.json, "}"].iter().for_each(|piece| text.extend_from_slice(piece.as_bytes()));
-        json::finish(text)
+        json::finish(text) + r#","body":"# + &self.body.json + "}"
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use txshop_protocol::Mode;
 
 use super::{
@@ -36,7 +36,7 @@ pub fn html(report: &Report) -> anyhow::Result<String> {
                     @for &mode in modes.iter().filter(|mode| **mode != Mode::None) { (badge(mode)) }
                     small { "Modes that coincide are shifted a little. A bar spans its rounds." }
                 }
-                .charts { @for (caption, svg) in &charts { figure { figcaption { (caption) } (PreEscaped(svg)) } } }
+                .charts { @for (caption, svg) in &charts { figure { figcaption { (caption) } (Html::from_already_escaped(svg.clone())) } } }
             }
             @for setting in report.results.of(scenario) { (setting_table(setting)) }
         });
@@ -48,7 +48,7 @@ pub fn html(report: &Report) -> anyhow::Result<String> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (report.title()) }
-                style { (PreEscaped(include_str!("report.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("report.css"))) }
             }
             body {
                 h1 { (report.title()) }
@@ -88,12 +88,12 @@ pub fn html(report: &Report) -> anyhow::Result<String> {
     Ok(page.into_string())
 }
 
-fn badge(mode: Mode) -> Markup {
+fn badge(mode: Mode) -> Html {
     let plotters::style::RGBColor(red, green, blue) = chart::colour(mode);
     html! { span.mode { i style=(format!("background: rgb({red} {green} {blue})")) { (chart::initial(mode)) } (mode) } }
 }
 
-fn runs(runs: Option<&Spread>) -> Markup {
+fn runs(runs: Option<&Spread>) -> Html {
     html! {
         @match runs {
             Some(runs) => { (figure(runs.median())) @if let Some(range) = runs.range() { small { (range) } } }
@@ -102,7 +102,7 @@ fn runs(runs: Option<&Spread>) -> Markup {
     }
 }
 
-fn advice_row(advice: &Advice, modes: &BTreeSet<Mode>) -> Markup {
+fn advice_row(advice: &Advice, modes: &BTreeSet<Mode>) -> Html {
     html! {
         tr {
             td { (advice.need) small { (advice.measure) @if advice.is_too_close { "; " b { "too close to call" } } } }
@@ -117,7 +117,7 @@ fn advice_row(advice: &Advice, modes: &BTreeSet<Mode>) -> Markup {
     }
 }
 
-fn setting_table(setting: &Setting) -> Markup {
+fn setting_table(setting: &Setting) -> Html {
     let metrics = setting.metrics();
     html! {
         .scroll { table {

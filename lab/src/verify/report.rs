@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use console::style;
-use maud::{PreEscaped, html};
+use maud::{Html, html};
 use serde::Serialize;
 
 use crate::{output::figure, say};
@@ -119,7 +119,7 @@ impl Report {
         };
         let ([_, failed, not_checked], errors) = (self.counts(), usize::from(self.error.is_some()));
         let xml = html! {
-            (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#))
+            (Html::from_already_escaped_const(r#"<?xml version="1.0" encoding="UTF-8"?>"#))
             testsuites {
                 testsuite name="txshop verify" tests=(self.checks.len() + errors) failures=(failed) errors=(errors)
                     skipped=(not_checked) time=(format!("{:.3}", self.seconds)) {

@@ -2,8 +2,9 @@
 //! to each row at once, so a hot row is one update a batch. That update checks whatever the decisions rested on. So a
 //! row is read only if it is new here or may run short, and it is locked only while others are seen to use it too.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, PgConnection};
 use txshop_barrier::{Applied, BatchTx, Effect, Wait, Work};
