@@ -45,8 +45,8 @@ impl Broker {
             return None;
         }
         // Below the ports of `free_port`, since a broker that restarts leaves its own free for a while.
-        let is_free = |port: &u16| (*port..port + 10).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-        let port = std::iter::repeat_with(|| 10 * fastrand::u16(600..800)).find(is_free).unwrap();
+        let is_free = |port: u16| (port..port + 10).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+        let port = txshop_lab::launcher::claim_port(6_000..8_000, 10, is_free).unwrap();
         let (url, dir) =
             (format!("{kind}://127.0.0.1:{port}"), TempDir::with_prefix_in("txshop-", "/var/tmp").unwrap());
         let mut broker = Self { kind, port, url, script: None, dir };

@@ -11,6 +11,7 @@ use reqwest::{Client, Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Postgres, Transaction};
 use txshop_lab::{
+    launcher::claim_port,
     own_shop::{OwnShop, clean_command},
     shop::eventually,
 };
@@ -52,9 +53,7 @@ pub fn client() -> Client {
 
 pub fn free_port() -> u16 {
     // Below the ports that shops pick, and those of outgoing connections.
-    std::iter::repeat_with(|| fastrand::u16(9_000..11_000))
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap()
+    claim_port(9_000..11_000, 1, |port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 pub async fn until(what: &str, condition: impl AsyncFnMut() -> bool) {

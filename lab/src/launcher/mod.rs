@@ -36,6 +36,7 @@ use txshop_types::Role;
 pub use binaries::Source;
 pub use data_dir::{Part, RunFile};
 pub use pair::Pair;
+pub use ports::claim_port;
 
 use self::{
     data_dir::DataDir,

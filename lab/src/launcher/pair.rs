@@ -14,6 +14,7 @@ use url::Url;
 use super::{
     Source,
     data_dir::DataDir,
+    ports::claim_port,
     postgres::{Home, SETTINGS, accepts_connections},
     supervisor::Supervisor,
 };
@@ -41,11 +42,8 @@ impl Pair {
         home.initialise(&password, &supervisor).await?;
         fs::rename(home.path.join("data"), home.path.join("0"))?;
         // Below the ports of outgoing connections, one of which could take a dead server's.
-        let is_free = |port: &u16| [*port, port + 1].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
-        let port = std::iter::repeat_with(|| fastrand::u16(5_500..6_000))
-            .take(100)
-            .find(is_free)
-            .context("no port is free")?;
+        let is_free = |port: u16| [port, port + 1].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+        let port = claim_port(5_500..6_000, 2, is_free).context("no port is free")?;
         let mut pair = Self {
             home,
             password,

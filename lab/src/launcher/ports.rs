@@ -1,11 +1,12 @@
 //! Where a shop's parts listen.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
+    ops::Range,
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use txshop_server::server::listen;
 use txshop_types::Role;
 
@@ -57,6 +58,17 @@ impl Layout<'_> {
     }
 }
 
+/// Picks the first of `count` ports in `range`, for as long as this process lives. They stand free while their servers
+/// start or restart, so the UDP port of the same number is held, which tells others who pick that they are taken.
+pub fn claim_port(range: Range<u16>, count: usize, is_free: impl Fn(u16) -> bool) -> Option<u16> {
+    let mut ports: Vec<u16> = range.step_by(count).collect();
+    fastrand::shuffle(&mut ports);
+    ports.into_iter().find(|port| {
+        let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, *port));
+        claim.ok().filter(|_| is_free(*port)).map(std::mem::forget).is_some()
+    })
+}
+
 /// Gives `wanted` if all of its `addresses` are free, or for 0, some port for which they are.
 pub async fn choose(
     wanted: u16,
@@ -72,10 +84,8 @@ pub async fn choose(
     };
     if wanted == 0 {
         // Below the range from which the kernel picks the ports of outgoing connections.
-        match (0..200).map(|_| fastrand::u16(1_100..3_200) * 10).find(|port| check(*port).is_ok()) {
-            Some(port) => return Ok(port),
-            None => bail!("found no ten free ports in a row"),
-        }
+        let port = claim_port(11_000..32_000, 20, |port| check(port).is_ok());
+        return port.context("found no twenty free ports in a row");
     }
     // The parts of a launcher that was killed a moment ago may still be going.
     for _ in 0..if was_left_running { 60 } else { 0 } {
@@ -85,4 +95,17 @@ pub async fn choose(
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     check(wanted).map(|()| wanted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_that_nothing_listens_on_yet_are_not_picked_twice() {
+        let mut picked: Vec<u16> =
+            std::iter::from_fn(|| claim_port(5_400..5_460, 20, |port| port != 5_420)).take(9).collect();
+        picked.sort_unstable();
+        assert_eq!(picked, [5_400, 5_440]);
+    }
 }
