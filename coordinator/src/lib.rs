@@ -139,7 +139,7 @@ pub async fn serve(
         waiting: Waiting::new(),
         engine,
         log,
-        pacer: Pacer::new(cores() + 1),
+        pacer: Pacer::new(cores()),
         broker,
         tick_now: Notify::new(),
     });

@@ -79,9 +79,10 @@ async fn tick(coordinator: &Coordinator) -> Result<(), Problem> {
         // Its lease runs out, and a coordinator that can finish its transactions takes them.
         return Ok(());
     }
-    let renew = sqlx::query_as(RENEW).bind(id).bind(LEASE.as_secs_f64());
+    let (renew, began) = (sqlx::query_as(RENEW).bind(id).bind(LEASE.as_secs_f64()), Instant::now());
     let (others, pending, oldest_s): (i64, i64, Option<f64>) =
         with_connection!(log.connections, |connection| renew.fetch_one(connection)).await?;
+    coordinator.pacer.note_write(began.elapsed());
     let parked = in_flight.note_log(others as usize, oldest_s);
     engine.meters.pending.set((pending as usize + parked) as f64);
     if node.readiness.check_willing().is_err() {
