@@ -75,9 +75,12 @@ impl Link {
         };
         // Each is a transaction of its own, whose locks last until the slowest of its batch has ended.
         let xa = Limits { max_batch: max_batch.min(4), workers: 16 };
+        let repeats = Limits::for_max_batch(max_batch);
+        // One batch crosses the network while the participant writes the other.
+        let fresh = Limits { workers: repeats.workers.max(2), ..repeats };
         Self {
             peer: Arc::clone(peer),
-            queues: [256, 64].map(|turns| (queue(Limits::for_max_batch(max_batch)), Semaphore::new(turns))),
+            queues: [(fresh, 256), (repeats, 64)].map(|(limits, turns)| (queue(limits), Semaphore::new(turns))),
             prepares: queue(xa),
             xa_commits: queue(xa),
         }
@@ -101,5 +104,38 @@ async fn send_jobs(peer: Arc<Peer>, jobs: Vec<Job<String, Answer>>) {
     answer_all(jobs, answers);
     if failed {
         sleep(PAUSE_AFTER_FAILURE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, routing::post};
+    use tokio::{
+        net::TcpListener,
+        sync::{Barrier, Notify},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_second_batch_leaves_while_the_first_is_unanswered() {
+        let gate = Arc::new((Notify::new(), Barrier::new(2)));
+        let shared = Arc::clone(&gate);
+        let answer_once_both_are_here = async move || {
+            shared.0.notify_one();
+            shared.1.wait().await;
+            r#"{"results":[{"status":200}]}"#
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let peer = Peer::at("hotel", &format!("http://{}", listener.local_addr().unwrap()), None).unwrap();
+        tokio::spawn(
+            axum::serve(listener, Router::new().route("/batch", post(answer_once_both_are_here))).into_future(),
+        );
+
+        let link = Link::new(&Arc::new(peer), 512);
+        let first = link.call_in_batch("{}".into(), false);
+        gate.0.notified().await;
+        let second = link.call_in_batch("{}".into(), false);
+        assert!(first.await.is_yes() && second.await.is_yes());
     }
 }
