@@ -36,7 +36,7 @@ use txshop_types::Role;
 pub use binaries::Source;
 pub use data_dir::{Part, RunFile};
 pub use pair::Pair;
-pub use ports::claim_port;
+pub use ports::{claim_port, claim_twenty_ports};
 
 use self::{
     data_dir::DataDir,

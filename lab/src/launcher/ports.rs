@@ -69,6 +69,11 @@ pub fn claim_port(range: Range<u16>, count: usize, is_free: impl Fn(u16) -> bool
     })
 }
 
+/// They lie below the range from which the kernel picks the ports of outgoing connections.
+pub fn claim_twenty_ports(is_free: impl Fn(u16) -> bool) -> anyhow::Result<u16> {
+    claim_port(11_000..32_000, 20, is_free).context("found no twenty free ports in a row")
+}
+
 /// Gives `wanted` if all of its `addresses` are free, or for 0, some port for which they are.
 pub async fn choose(
     wanted: u16,
@@ -83,9 +88,7 @@ pub async fn choose(
         })
     };
     if wanted == 0 {
-        // Below the range from which the kernel picks the ports of outgoing connections.
-        let port = claim_port(11_000..32_000, 20, |port| check(port).is_ok());
-        return port.context("found no twenty free ports in a row");
+        return claim_twenty_ports(|port| check(port).is_ok());
     }
     // The parts of a launcher that was killed a moment ago may still be going.
     for _ in 0..if was_left_running { 60 } else { 0 } {

@@ -6,7 +6,7 @@ mod peers;
 mod process;
 mod shapes;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use sqlx::{Connection, PgConnection};
@@ -54,9 +54,9 @@ pub async fn round(bench: &mut Bench, programs: Option<&Path>) -> anyhow::Result
     if let Some(programs) = programs {
         measure_peers(bench, programs, &host, &participants).await?;
     }
-    shapes::measure_calls(bench, &participants[0].0.url).await?;
+    shapes::measure_calls(bench, &participants).await?;
     // Last, since notifications go on after it.
-    shapes::measure(bench, &host).await
+    shapes::measure(bench, &host, &participants).await
 }
 
 async fn measure_peers(
@@ -93,21 +93,30 @@ async fn measure(
     for kind in KINDS {
         bench.bar.set_message(format!("{name}, {kind} participants"));
         let urls = participants.iter().map(|(process, _)| process.url.join(kind)).collect::<Result<_, _>>()?;
-        let before = balances(participants).await?;
-        let timed = contender(kind, urls)?.time(CLIENTS, bench.duration).await;
-        let (count, rate) = timed.with_context(|| format!("{name} failed on {kind} participants"))?;
-        let expected = if kind == "instant" { 0 } else { count as i64 };
-        for (before, after) in before.into_iter().zip(balances(participants).await?) {
-            ensure!(
-                after - before == expected,
-                "{name} ran {count} Sagas, but a {kind} participant applied {}",
-                after - before
-            );
-        }
+        let (contender, added) = (contender(kind, urls)?, [i64::from(kind != "instant"); 3]);
+        let rate = checked_rate(&contender, CLIENTS, bench.duration, participants, added).await;
+        let rate = rate.with_context(|| format!("{name} failed on {kind} participants"))?;
         bench.figures.add(&format!("Sagas/s, {kind}, {name}"), rate);
         rates.push(rate);
     }
     Ok(rates)
+}
+
+/// Fails unless each transaction has `added` so much to the accounts of each participant.
+async fn checked_rate(
+    contender: &Contender,
+    clients: usize,
+    duration: Duration,
+    participants: &[Participant],
+    added: [i64; 3],
+) -> anyhow::Result<f64> {
+    let before = balances(participants).await?;
+    let (count, rate) = contender.time(clients, duration).await?;
+    for ((before, after), each) in before.into_iter().zip(balances(participants).await?).zip(added) {
+        let (expected, found) = (each * count as i64, after - before);
+        ensure!(found == expected, "{count} transactions have added {found} at a participant, and not {expected}");
+    }
+    Ok(rate)
 }
 
 /// The sum of each one's accounts. It resets their counts of answers too.

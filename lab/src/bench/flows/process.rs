@@ -13,7 +13,7 @@ use tokio::{
 };
 use url::Url;
 
-use crate::{own_shop::OwnShop, shop::eventually};
+use crate::{launcher::claim_twenty_ports, own_shop::OwnShop, shop::eventually};
 
 pub struct Process {
     pub url: Url,
@@ -31,13 +31,10 @@ impl Process {
     }
 }
 
-/// They stay taken until all are found, so they differ.
-pub fn free_ports<const N: usize>() -> std::io::Result<[u16; N]> {
-    let (mut ports, mut taken) = ([0; N], Vec::new());
-    for port in &mut ports {
-        *port = taken.push_mut(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?).local_addr()?.port();
-    }
-    Ok(ports)
+pub fn free_ports<const N: usize>() -> anyhow::Result<[u16; N]> {
+    let ports = |first: u16| std::array::from_fn(|offset| first + offset as u16);
+    let are_free = |first| ports(first).into_iter().all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
+    claim_twenty_ports(are_free).map(ports)
 }
 
 /// Creates a database on the Postgres of `host`, and gives its URL.

@@ -2,25 +2,24 @@
 
 use std::path::Path;
 
-use url::Url;
-
 use super::{
     super::{Bench, CLIENTS},
-    KINDS,
+    KINDS, Participant, checked_rate,
     contender::Contender,
 };
 use crate::{own_shop::OwnShop, workload::Pool};
 
-/// What a figure is called, its flow, the bytes of padding in each input, and how many clients send them.
-const CASES: [(&str, &str, usize, usize); 8] = [
-    ("1 instant step", "instant-1", 0, CLIENTS),
-    ("16 instant steps", "instant-16", 0, CLIENTS),
-    ("16 library steps", "library-16", 0, CLIENTS),
-    ("3 steps on a Service", "service", 0, CLIENTS),
-    ("3 third parties", "third-parties", 0, CLIENTS),
-    ("3 instant steps, inputs of 100 bytes", "instant", 100, CLIENTS),
-    ("3 instant steps, inputs of 200 KiB", "instant", 200 << 10, 16),
-    ("3 instant steps and a notification", "notifying", 0, CLIENTS),
+/// What a figure is called, its flow, the bytes of padding in each input, how many clients send them, and what each
+/// adds to the accounts of the three participants.
+const CASES: [(&str, &str, usize, usize, [i64; 3]); 8] = [
+    ("1 instant step", "instant-1", 0, CLIENTS, [0; 3]),
+    ("16 instant steps", "instant-16", 0, CLIENTS, [0; 3]),
+    ("16 library steps", "library-16", 0, CLIENTS, [6, 5, 5]),
+    ("3 steps on a Service", "service", 0, CLIENTS, [1; 3]),
+    ("3 third parties", "third-parties", 0, CLIENTS, [0; 3]),
+    ("3 instant steps, inputs of 100 bytes", "instant", 100, CLIENTS, [0; 3]),
+    ("3 instant steps, inputs of 200 KiB", "instant", 200 << 10, 16, [0; 3]),
+    ("3 instant steps and a notification", "notifying", 0, CLIENTS, [0; 3]),
 ];
 
 /// Steps go to the participants on `ports` in turn.
@@ -50,29 +49,31 @@ pub fn write_flows(dir: &Path, ports: [u16; 3]) -> std::io::Result<()> {
 }
 
 /// The same `UPDATE` with no barrier, and in each form of the library, called with no coordinator.
-pub async fn measure_calls(bench: &mut Bench, participant: &Url) -> anyhow::Result<()> {
+pub async fn measure_calls(bench: &mut Bench, participants: &[Participant]) -> anyhow::Result<()> {
     for (kind, name) in [("bare", "no barrier"), ("run", "run"), ("service", "Service"), ("library", "BatchService")] {
         bench.bar.set_message(name);
-        let contender = Contender::Direct(vec![Pool::new(participant, &[kind, "saga", "action"], None)?]);
+        let contender = Contender::Direct(vec![Pool::new(&participants[0].0.url, &[kind, "saga", "action"], None)?]);
         for (clients, who) in [(1, "one client"), (CLIENTS, "many clients")] {
-            let (_, rate) = contender.time(clients, bench.duration / 4).await?;
+            let rate = checked_rate(&contender, clients, bench.duration / 4, participants, [1, 0, 0]).await?;
             bench.figures.add(&format!("calls/s, {who}, {name}"), rate);
         }
     }
     Ok(())
 }
 
-pub async fn measure(bench: &mut Bench, host: &OwnShop) -> anyhow::Result<()> {
+pub async fn measure(bench: &mut Bench, host: &OwnShop, participants: &[Participant]) -> anyhow::Result<()> {
     let url = &host.shop.urls[0];
     let holds = Contender::Holds(Pool::new(url, &["flows", "library", "transactions"], None)?);
-    bench.figures.add("holds/s, txshop, 3 library steps", holds.time(CLIENTS, bench.duration).await?.1);
-    for (name, flow, bytes, clients) in CASES {
+    // Both the try and the confirm add one.
+    let rate = checked_rate(&holds, CLIENTS, bench.duration, participants, [2; 3]).await?;
+    bench.figures.add("holds/s, txshop, 3 library steps", rate);
+    for (name, flow, bytes, clients, added) in CASES {
         bench.bar.set_message(name);
         let row = || format!(r#"{{"id":{:<8},"note":"some text"}}"#, fastrand::u32(..100_000_000));
         let rows: Vec<String> = std::iter::repeat_with(row).take(bytes / row().len()).collect();
         let pool = Pool::new(url, &["flows", flow, "transactions"], None)?;
         let contender = Contender::Txshop(pool, format!(r#","rows":[{}]"#, rows.join(",")));
-        let (_, rate) = contender.time(clients, bench.duration).await?;
+        let rate = checked_rate(&contender, clients, bench.duration, participants, added).await?;
         bench.figures.add(&format!("Sagas/s, txshop, {name}"), rate);
     }
     Ok(())
