@@ -16,10 +16,10 @@ ARG BUILD_PROFILE=dist
 WORKDIR /src
 COPY --from=skeleton /src .
 COPY deploy/static-openssl /
-RUN . /static-openssl && cargo build --profile "$BUILD_PROFILE" --features kafka --locked
+RUN . /static-openssl && cargo build --profile "$BUILD_PROFILE" --features jemalloc,kafka --locked
 COPY . .
 RUN find . -path ./target -prune -o -name '*.rs' -exec touch {} + \
- && . /static-openssl && cargo build --profile "$BUILD_PROFILE" --features kafka --locked \
+ && . /static-openssl && cargo build --profile "$BUILD_PROFILE" --features jemalloc,kafka --locked \
  && strip -o txshop "target/$BUILD_PROFILE/txshop"
 
 FROM ${RUNTIME_IMAGE}

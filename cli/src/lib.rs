@@ -19,8 +19,13 @@ use txshop_shop::OrderFlow;
 use txshop_stock::Stock;
 use txshop_types::Role;
 
+#[cfg(not(feature = "jemalloc"))]
+use mimalloc::MiMalloc as Allocator;
+#[cfg(feature = "jemalloc")]
+use tikv_jemallocator::Jemalloc as Allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 /// One order flow as TCC, Saga, XA, an outbox and a transactional message. With no command, it runs `up`.
 #[derive(Parser)]
