@@ -6,7 +6,7 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS skeleton
 WORKDIR /src
 COPY . .
-RUN find . -type f ! -name Cargo.toml ! -name Cargo.lock ! -name lib.rs ! -name main.rs -delete \
+RUN find . -type f ! -name Cargo.toml ! -name Cargo.lock ! -name config.toml ! -name lib.rs ! -name main.rs -delete \
  && find . -name lib.rs -exec truncate --size=0 {} + \
  && find . -name main.rs -exec sh -c 'echo "fn main() { }" > "$1"' _ {} \; \
  && find . -type d -empty -delete
