@@ -22,6 +22,8 @@ use crate::{Applied, BatchService, BatchTx, Wait, Work, Writes, records::Records
 const MAX_ATTEMPTS: usize = 6;
 /// Repeats come in bursts, so after one this many batches read their records first.
 const BATCHES_THAT_READ_FIRST: u8 = 32;
+/// A Saga has no second phase until something goes wrong. After one, the records of this many batches are remembered.
+const BATCHES_THAT_ARE_REMEMBERED: u8 = 8;
 /// Rows that one batch has found locked or changed are being shared, so the next batches lock theirs.
 const TIME_OF_LOCKING: Duration = Duration::from_secs(3);
 /// Enough for the first phases of some thousand transactions.
@@ -133,6 +135,7 @@ pub struct Barrier<S> {
     lock_until: Mutex<Instant>,
     /// What the latest batches have written. A second phase that finds its record here need not read it.
     recent: Recent<Records>,
+    to_remember: AtomicU8,
 }
 
 impl<S: BatchService> Barrier<S> {
@@ -142,6 +145,7 @@ impl<S: BatchService> Barrier<S> {
             read_first: 0.into(),
             lock_until: Mutex::new(Instant::now()),
             recent: Recent::new(RECENT_RECORDS_BYTES),
+            to_remember: 0.into(),
         }
     }
 
@@ -154,7 +158,7 @@ impl<S: BatchService> Barrier<S> {
     ) -> Result<Vec<Applied>, Problem> {
         let mut errors = 0;
         for _ in 0..MAX_ATTEMPTS {
-            let met_a_repeat = self.read_first.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+            let met_a_repeat = count_down(&self.read_first);
             let reads_all = met_a_repeat || !S::EXPECTS_NEW_CALLS;
             let is_main = matches!((unit, wait), (Unit::Batch(_), Wait::Never));
             let may_be_optimistic = is_main && !met_a_repeat && Instant::now() >= *self.lock_until.lock();
@@ -225,16 +229,21 @@ impl<S: BatchService> Barrier<S> {
         } else {
             tx.commit().await?;
             self.service.after_commit(pending);
-            // A Saga has no second phase until something goes wrong.
-            let is_final = |task: &&Task<_>| (task.call.op.mode, task.call.op.step) == (Mode::Saga, Step::Forward);
-            if S::EXPECTS_NEW_CALLS
-                && !tasks.iter().all(is_final)
-                && let Some(bytes) = admission.records.bytes_if_new()
-            {
-                self.recent.keep(admission.records, bytes);
-            }
+            self.remember(tasks, admission.records);
         }
         Ok(applied(endings))
+    }
+
+    fn remember(&self, tasks: &[&Task<S::Payload>], records: Records) {
+        if tasks.iter().any(|task| (task.call.op.mode, task.call.op.step) != (Mode::Saga, Step::Forward)) {
+            self.to_remember.store(BATCHES_THAT_ARE_REMEMBERED, Relaxed);
+        }
+        if S::EXPECTS_NEW_CALLS
+            && count_down(&self.to_remember)
+            && let Some(bytes) = records.bytes_if_new()
+        {
+            self.recent.keep(records, bytes);
+        }
     }
 
     /// Unless it `reads_all`, it guesses where a write will check the guess: that a first phase has no record, and that
@@ -257,4 +266,9 @@ impl<S: BatchService> Barrier<S> {
         records.extend(recalled);
         Ok(records)
     }
+}
+
+/// Says whether any were left.
+fn count_down(batches: &AtomicU8) -> bool {
+    batches.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
 }
