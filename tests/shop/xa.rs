@@ -66,6 +66,26 @@ async fn payment_prepares_after_stock_and_without_waiting_for_order() {
 }
 
 #[tokio::test]
+async fn a_replica_learns_how_another_has_ended_the_branch_that_it_prepared() {
+    with_shop(&[], async |shop| {
+        let (goods, other) = (shop.goods(9, 900).await, shop.replica("stock", &[]).await);
+        for (there, here, answer) in [
+            ("commit", "commit", "200 duplicate"),
+            ("commit", "rollback", "409 already_confirmed"),
+            ("rollback", "commit", "409 already_cancelled"),
+            ("rollback", "rollback", "200 duplicate"),
+        ] {
+            let call = goods.call(Uuid::new_v4());
+            assert_eq!(shop.post("stock/xa/prepare", &[], &call).await.brief(), "200 applied");
+            assert_eq!(shop.post(&format!("{}/xa/{there}", other.url), &[], &call).await.brief(), "200 applied");
+            assert_eq!(shop.post(&format!("stock/xa/{here}"), &[], &call).await.brief(), answer);
+        }
+        assert_eq!((shop.count("stock", PREPARED).await, shop.held(&goods).await), (0, [0, 2, 0, 0]));
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_duplicate_prepare_during_or_after_the_rollback_leaves_nothing_prepared() {
     with_shop(&[], async |shop| {
         let (goods, tx_id) = (shop.goods(9, 900).await, Uuid::new_v4());

@@ -15,6 +15,7 @@ use txshop_protocol::{
 };
 use txshop_runtime::{
     db::{Pool, Writes},
+    recent::Recent,
     with_connection,
 };
 use uuid::Uuid;
@@ -27,6 +28,7 @@ use crate::{
 /// Each lost race takes another duplicate prepare.
 const MAX_ROLLBACK_ROUNDS: usize = 8;
 const MAX_ID_BYTES: usize = 199;
+const RECENT_IDS_BYTES: usize = 16 << 10;
 
 /// Under whatever name the database had then. Nobody else's is ever touched.
 const FIND: &str = "
@@ -44,10 +46,19 @@ struct Prepared {
     output: String,
 }
 
+impl Prepared {
+    fn read(id: String, key: &Key) -> Option<Self> {
+        let (fingerprint, output) = id.split_once(&middle(key)).filter(|_| is_quotable(&id))?.1.split_once(':')?;
+        Some(Self { fingerprint: fingerprint.parse().ok()?, output: output.to_owned(), id })
+    }
+}
+
 pub struct PhaseTwo {
     /// Resolving a prepared transaction frees locks, so these never serve calls that wait for one.
     connections: Pool,
     database: OnceLock<String>,
+    /// The ids that were prepared here lately, which spare a search.
+    recent: Recent<Option<(Key, String)>>,
 }
 
 /// The right to prepare one call.
@@ -55,7 +66,7 @@ pub struct Preparing<'a> {
     /// Nobody has looked for its prepared transaction. If there is one, the write of its record meets a lock.
     pub may_be_a_repeat: bool,
     database: &'a str,
-    outputs: &'a Pool,
+    phase_two: &'a PhaseTwo,
 }
 
 impl Preparing<'_> {
@@ -68,28 +79,30 @@ impl Preparing<'_> {
         if id.len() > MAX_ID_BYTES || !is_quotable(&id) {
             let hash = Uuid::from_u128(digest(&output));
             let store = sqlx::query("INSERT INTO txshop_barrier_outputs VALUES ($1, $2) ON CONFLICT DO NOTHING");
-            store.bind(hash).bind(&output).execute(self.outputs).await?;
+            store.bind(hash).bind(&output).execute(&self.phase_two.connections).await?;
             id = format!("{start}#{}", hash.simple());
         }
         // The empty transaction that follows is for sqlx to end.
         let prepared = tx.execute(AssertSqlSafe(format!("PREPARE TRANSACTION '{id}'; BEGIN"))).await;
         let server = format!("the Postgres server of {}", task.key.1);
-        prepared.map(drop).map_err(|error| match &*sql_state(&error) {
+        prepared.map_err(|error| match &*sql_state(&error) {
             "55000" => Code::XaDisabled.because(format!("mode xa needs max_prepared_transactions above 0 on {server}")),
             "53200" => Code::Overloaded.because(format!("{server} has reached its max_prepared_transactions")),
             _ => error.into(),
-        })
+        })?;
+        self.phase_two.recent.keep(Some((task.key.clone(), id)), MAX_ID_BYTES);
+        Ok(())
     }
 }
 
 impl PhaseTwo {
     pub fn new(connections: Pool) -> Self {
-        Self { connections, database: OnceLock::new() }
+        Self { connections, database: OnceLock::new(), recent: Recent::new(RECENT_IDS_BYTES) }
     }
 
     /// Spares [`Self::check_unprepared`], once that has found the database's name.
     pub fn assume_unprepared(&self) -> Option<Preparing<'_>> {
-        Some(Preparing { may_be_a_repeat: true, database: self.database.get()?, outputs: &self.connections })
+        Some(Preparing { may_be_a_repeat: true, database: self.database.get()?, phase_two: self })
     }
 
     /// For a prepare or a status call: `Err` is its answer, if its prepared transaction is there.
@@ -107,7 +120,7 @@ impl PhaseTwo {
             }
             _ => {
                 let database = self.database.get_or_init(|| database);
-                return Ok(Ok(Preparing { may_be_a_repeat: false, database, outputs: &self.connections }));
+                return Ok(Ok(Preparing { may_be_a_repeat: false, database, phase_two: self }));
             }
         };
         let mut record = Record::new(Mode::Xa, State::Tried, prepared.map(|prepared| prepared.fingerprint));
@@ -128,7 +141,7 @@ impl PhaseTwo {
 
     pub async fn commit<P: Sync>(&self, task: &Task<P>) -> Result<Answer, Problem> {
         with_connection!(self.connections, |connection| async {
-            match resolve(connection, &task.key, "COMMIT").await? {
+            match self.resolve(connection, &task.key, "COMMIT").await? {
                 Some(prepared) if prepared.output.starts_with(['=', '#']) => Ok(Outcome::Applied.into()),
                 // That none is left does not say which way it went. The record does.
                 _ => record_end(connection, task, None).await,
@@ -143,8 +156,11 @@ impl PhaseTwo {
         let mut undone = None;
         for _ in 0..MAX_ROLLBACK_ROUNDS {
             let round = with_connection!(self.connections, |connection| async {
-                undone =
-                    resolve(connection, &task.key, "ROLLBACK").await?.map(|prepared| prepared.fingerprint).or(undone);
+                undone = self
+                    .resolve(connection, &task.key, "ROLLBACK")
+                    .await?
+                    .map(|prepared| prepared.fingerprint)
+                    .or(undone);
                 // A crash here leaves nothing prepared and no fence. The caller has no answer, so it asks again.
                 record_end(connection, task, undone).await
             });
@@ -155,11 +171,26 @@ impl PhaseTwo {
         }
         Err(Code::Busy.because("duplicates of the prepare keep arriving"))
     }
+
+    /// Commits or rolls back the prepared transaction, if there is one.
+    async fn resolve(&self, connection: &mut PgConnection, key: &Key, verb: &str) -> Result<Option<Prepared>, Problem> {
+        let recalled = self.recent.find(|kept| kept.take_if(|(own, _)| own == key));
+        // Another replica may have ended that one, and a duplicate have prepared again since.
+        if let Some(ended) = end(connection, recalled.and_then(|(_, id)| Prepared::read(id, key)), verb).await? {
+            return Ok(Some(ended));
+        }
+        let (_, found) = find(connection, key).await?;
+        end(connection, found, verb).await
+    }
 }
 
-/// Commits or rolls back the prepared transaction, if there is one.
-async fn resolve(connection: &mut PgConnection, key: &Key, verb: &str) -> Result<Option<Prepared>, Problem> {
-    let (_, Some(prepared)) = find(connection, key).await? else { return Ok(None) };
+/// Gives it back if it was still there.
+async fn end(
+    connection: &mut PgConnection,
+    prepared: Option<Prepared>,
+    verb: &str,
+) -> Result<Option<Prepared>, Problem> {
+    let Some(prepared) = prepared else { return Ok(None) };
     match connection.execute(AssertSqlSafe(format!("{verb} PREPARED '{}'", prepared.id))).await {
         Ok(_) => Ok(Some(prepared)),
         Err(error) if sql_state(&error) == "42704" => Ok(None),
@@ -193,13 +224,8 @@ fn reply(ruling: Ruling) -> Answer {
 
 /// Gives the database's name too.
 async fn find(connection: &mut PgConnection, key: &Key) -> sqlx::Result<(String, Option<Prepared>)> {
-    let middle = middle(key);
-    let (database, id): (String, Option<String>) = sqlx::query_as(FIND).bind(&middle).fetch_one(connection).await?;
-    let prepared = id.filter(|id| is_quotable(id)).and_then(|id| {
-        let (fingerprint, output) = id.split_once(&middle)?.1.split_once(':')?;
-        Some(Prepared { fingerprint: fingerprint.parse().ok()?, output: output.to_owned(), id })
-    });
-    Ok((database, prepared))
+    let (database, id): (String, Option<String>) = sqlx::query_as(FIND).bind(middle(key)).fetch_one(connection).await?;
+    Ok((database, id.and_then(|id| Prepared::read(id, key))))
 }
 
 fn middle((tx_id, branch): &Key) -> String {
