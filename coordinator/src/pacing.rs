@@ -41,6 +41,7 @@ struct Generations {
 struct Generation {
     ticket: Ticket,
     arrivals: usize,
+    most_in_flight: usize,
 }
 
 /// A transaction holds it for as long as it is in flight.
@@ -80,7 +81,10 @@ impl Pacer {
         latest.arrivals += 1;
         let ticket = latest.ticket.clone();
         let batches = (self.cores + usize::from(!self.is_log_near.load(Relaxed))).clamp(2, MOST_BATCHES);
-        let target = (latest.in_flight() + previous.in_flight()).div_ceil(batches);
+        let in_flight = latest.in_flight() + previous.in_flight();
+        latest.most_in_flight = latest.most_in_flight.max(in_flight);
+        // The count of the moment lacks the clients that have just been answered, and are about to come back.
+        let target = latest.most_in_flight.max(previous.most_in_flight).div_ceil(batches).min(in_flight);
         let smallest = if previous.arrivals >= BUSY_ARRIVALS { SMALLEST_BUSY_TARGET } else { SMALLEST_TARGET };
         (ticket, (target >= smallest).then_some(target))
     }
@@ -105,11 +109,11 @@ mod tests {
     fn a_small_batch_is_waited_for_only_if_it_will_fill_soon() {
         let target = |arrivals: usize, in_flight: usize| {
             let (pacer, start) = (Pacer::new(2), Instant::now());
-            let mut tickets: Vec<_> = (0..arrivals).map(|_| pacer.join(start)).collect();
-            tickets.truncate(in_flight);
+            let _tickets: Vec<_> = (1..in_flight).map(|_| pacer.join(start)).collect();
+            (in_flight..=arrivals).for_each(|_| drop(pacer.join(start)));
             pacer.join(start + GENERATION).1
         };
-        assert_eq!([target(100, 29), target(99, 29), target(100, 9)], [Some(10), None, None]);
+        assert_eq!([target(100, 30), target(99, 30), target(100, 15)], [Some(10), None, None]);
     }
 
     #[test]
@@ -117,9 +121,11 @@ mod tests {
         let (pacer, start) = (Pacer::new(2), Instant::now());
         let mut tickets: Vec<_> = (0..300).map(|_| pacer.join(start)).collect();
         assert_eq!([0, 90, 299].map(|index| tickets[index].1), [None, None, Some(100)]);
-        tickets.truncate(149);
-        assert_eq!(pacer.join(start + GENERATION).1, Some(50));
-        assert_eq!(pacer.join(start + 2 * GENERATION).1, None);
+        // The latest peak counts, but a batch never waits for more than are in flight.
+        for (others, target) in [(149, Some(100)), (49, Some(50)), (0, None)] {
+            tickets.truncate(others);
+            assert_eq!(pacer.join(start + GENERATION).1, target);
+        }
 
         let _stuck: Vec<_> = (0..300).map(|_| pacer.join(start + 2 * GENERATION)).collect();
         assert_eq!(pacer.join(start + 10 * GENERATION).1, None);

@@ -15,7 +15,7 @@ use txshop_protocol::{Code, Problem};
 pub const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_WAITING_JOBS: usize = 32_768;
 /// The longest wait for a batch to reach its target.
-const FILL_PATIENCE: Duration = Duration::from_millis(10);
+const FILL_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -34,7 +34,7 @@ impl Limits {
 /// The size of batch that a caller asks for. A smaller one waits a moment to fill up.
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
-    /// Larger ones are cut to it.
+    /// Within a quarter either way, so a much larger one is cut.
     About(usize),
     AtLeast(usize),
 }
@@ -155,8 +155,8 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             queue.waiting.push_back(job);
             let (had_target, limit) = (queue.least > 1, self.limits.max_batch);
             (queue.least, queue.most) = match target {
-                // Nearly full will do: batches that keep coming round are never exactly equal.
-                Some(Target::About(size)) => (size.min(limit) - size.min(limit) / 16, size.clamp(1, limit)),
+                // Batches that keep coming round are never equal, and what is cut off one has to wait for the next.
+                Some(Target::About(size)) => (size.min(limit) - size.min(limit) / 4, (size + size / 4).clamp(1, limit)),
                 Some(Target::AtLeast(size)) => (size.min(limit), limit),
                 None => (0, limit),
             };
@@ -241,6 +241,15 @@ mod tests {
         let late = submit(2);
         assert_eq!((early.await, start.elapsed()), (vec![Ok(3); 2], FILL_PATIENCE / 2));
         assert_eq!((late.await, start.elapsed()), (vec![Ok(3), Ok(1)], FILL_PATIENCE * 3 / 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_within_a_quarter_of_its_target_neither_waits_nor_is_cut() {
+        let (batcher, start) = (sizer(99), tokio::time::Instant::now());
+        let submit = |jobs| join_all((0..jobs).map(|job| batcher.submit_with_target(job, 1, Some(Target::About(8)))));
+        assert_eq!((submit(6).await, submit(10).await), (vec![Ok(6); 6], vec![Ok(10); 10]));
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        assert_eq!((submit(11).await.pop(), start.elapsed()), (Some(Ok(1)), FILL_PATIENCE));
     }
 
     #[tokio::test(start_paused = true)]
