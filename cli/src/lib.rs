@@ -116,7 +116,7 @@ fn served_by_first_process() -> Option<SocketAddr> {
 
 /// Says whether the command's checks passed.
 fn run(command: Command) -> anyhow::Result<bool> {
-    txshop_runtime::peer::install_crypto();
+    txshop_runtime::client::install_crypto();
     let runtime = runtime()?;
     let passed = match command {
         Command::Up(options) => {

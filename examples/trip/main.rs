@@ -18,7 +18,7 @@ fn address(variable: &str, default: &str) -> String {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    txshop_runtime::peer::install_crypto();
+    txshop_runtime::client::install_crypto();
     let (agency_address, card_address) = (address("AGENCY_PORT", "8091"), address("CARD_PORT", "8093"));
     match env::args().nth(1).as_deref() {
         Some("services") => {

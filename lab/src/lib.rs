@@ -7,6 +7,7 @@ pub mod chaos;
 pub mod compare;
 pub mod delay;
 pub mod demo;
+mod http;
 pub mod interrupt;
 pub mod launcher;
 pub mod load;

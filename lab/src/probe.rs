@@ -3,8 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::Args;
-use txshop_runtime::peer::client_for;
 use txshop_server::options::{DEFAULT_PORT, Port, local_url};
+
+use crate::http::client_for;
 
 #[derive(Args, Debug)]
 pub struct Options {

@@ -9,7 +9,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use txshop_protocol::{Mode, Page, Problem};
-use txshop_runtime::peer::{Secret, client_for, join};
+use txshop_runtime::peer::{Secret, join};
 use txshop_server::guard::check_token;
 use txshop_types::{
     Order,
@@ -18,6 +18,8 @@ use txshop_types::{
 };
 use url::Url;
 use uuid::Uuid;
+
+use crate::http::client_for;
 
 /// With the longest names, this many still fit in a request.
 const ROWS_PER_REQUEST: usize = 2_000;

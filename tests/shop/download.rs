@@ -1,7 +1,7 @@
 //! Fetching Postgres, against a local stand-in for GitHub. The download's host is fixed, so the stand-in
 //! is an HTTPS proxy that answers everything itself.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command, sync::Arc};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::harness::*;
+use crate::{client::tls_acceptor, harness::*};
 
 /// An archive laid out like the real ones, whose programs hand over to those in `bin`.
 fn archive(work: &Path, bin: &Path) -> Vec<u8> {
@@ -80,17 +80,9 @@ async fn postgres_is_downloaded_once_and_a_failure_names_the_install_command() {
     .await;
     let certified = rcgen::generate_simple_self_signed(["api.github.com".to_owned()]).unwrap();
     fs::write(work.path().join("trusted.pem"), certified.cert.pem()).unwrap();
-    let key = certified.signing_key.serialize_der().try_into().unwrap();
-    let config =
-        rustls::ServerConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certified.cert.der().clone()], key)
-            .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy = format!("http://{}", listener.local_addr().unwrap());
-    let github = tokio::spawn(serve(listener, Arc::new(config).into(), contents));
+    let github = tokio::spawn(serve(listener, tls_acceptor(&certified), contents));
 
     let up = |cache: &str| {
         let mut up = txshop(&["up", "--download-postgres"]);

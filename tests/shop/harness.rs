@@ -47,7 +47,7 @@ pub fn skip(what: &str) {
 }
 
 pub fn client() -> Client {
-    txshop_runtime::peer::install_crypto();
+    txshop_runtime::client::install_crypto();
     Client::builder().no_proxy().tls_certs_only([]).timeout(LIMIT).build().unwrap()
 }
 

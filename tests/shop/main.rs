@@ -9,6 +9,7 @@ mod broker;
 mod broker_libraries;
 mod broker_shop;
 mod browser;
+mod client;
 mod compare;
 mod console;
 mod console_forms;

@@ -7,10 +7,7 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 use txshop_protocol::{Code, Problem};
-use txshop_runtime::{
-    extract::IDEMPOTENCY_KEY,
-    peer::{MAX_ANSWER_BYTES, Peer},
-};
+use txshop_runtime::{extract::IDEMPOTENCY_KEY, peer::Peer};
 use uuid::Uuid;
 
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
@@ -100,8 +97,9 @@ impl Transport for Http {
     fn deliver(&self, Message { id, payload, .. }: Message) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async move {
             let _turn = self.turns.acquire().await;
-            let sent = self.peer.send(Method::POST, &[], MAX_ANSWER_BYTES, |request| {
-                request.header(IDEMPOTENCY_KEY, id.to_string()).body(payload)
+            let sent = self.peer.send(Method::POST, &[], |request| {
+                request.headers.extend(id.to_string().parse().map(|id| (IDEMPOTENCY_KEY, id)));
+                request.body = payload.into();
             });
             let response = sent.await?;
             response.status.is_success().ok_or_else(|| Failure {

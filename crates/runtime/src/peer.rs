@@ -1,6 +1,7 @@
 //! Requests to another role or participant.
 
 use std::{
+    borrow::Cow,
     convert::Infallible,
     fmt,
     ops::Range,
@@ -9,12 +10,14 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
-use parking_lot::Mutex;
-use reqwest::{Client, ClientBuilder, RequestBuilder, redirect, retry};
+use axum::{
+    body::Bytes,
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header},
+};
+use futures::TryFutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use txshop_protocol::{Answer, Code, Name, Problem, json, request::Request, rules};
@@ -22,6 +25,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::{
+    client::{Client, Outgoing, Response, login_of},
     db::{Database, Identity},
     outage::Outage,
 };
@@ -60,27 +64,6 @@ pub fn http_url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "write a URL such as http://127.0.0.1:8080".to_owned())
 }
 
-/// Lets HTTPS work, unless the program has chosen a provider already.
-pub fn install_crypto() {
-    #[expect(deprecated, reason = "sqlx brings ring anyway, and it builds with no more than a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// A client that goes where it is told: no proxy and no redirects.
-pub fn client_for(urls: &[Url]) -> ClientBuilder {
-    install_crypto();
-    let builder = Client::builder()
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        // Only HTTP/2 has anything to retry, and it would copy every request.
-        .retry(retry::never())
-        .timeout(CALL_TIMEOUT)
-        .connect_timeout(Duration::from_secs(1))
-        .pool_idle_timeout(Duration::from_secs(15));
-    // Loading the system's certificates is slow, and fails where there are none.
-    if urls.iter().any(|url| url.scheme() == "https") { builder } else { builder.tls_certs_only([]) }
-}
-
 /// `base` with each of `segments` percent-encoded and appended.
 pub fn join(base: &Url, segments: &[&str]) -> Url {
     let mut url = base.clone();
@@ -92,44 +75,20 @@ pub fn join(base: &Url, segments: &[&str]) -> Url {
     url
 }
 
-/// The body, or its first `limit` bytes.
-pub async fn read_prefix(mut response: reqwest::Response, limit: usize) -> reqwest::Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while body.len() < limit
-        && let Some(chunk) = response.chunk().await?
-    {
-        body.extend_from_slice(&chunk[..chunk.len().min(limit - body.len())]);
-    }
-    Ok(body)
-}
-
 /// A peer's replicas. Requests stay with one until it fails.
 pub struct Peer {
     pub name: Name,
     urls: Vec<Url>,
     current: AtomicUsize,
     outage: Outage,
-    client: Mutex<Arc<Client>>,
-    token: Option<Secret>,
+    client: Client,
+    /// The token, and any login in a URL.
+    secrets: Vec<String>,
+    authorization: Option<HeaderValue>,
     /// The caller's own, which knows its deployment. `None` for a caller that is not one of our roles.
     pub caller: Option<Arc<Database>>,
     /// Whether the peer is one of our roles, whose codes can be believed.
     pub is_member: bool,
-}
-
-pub struct Response {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-impl Response {
-    /// What `Retry-After` asks for, in seconds or as a date, up to 30 days.
-    pub fn retry_after(&self) -> Option<Duration> {
-        let asked = self.headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-        let until_date = || httpdate::parse_http_date(asked).ok()?.duration_since(SystemTime::now()).ok();
-        Some(asked.parse().map(Duration::from_secs).ok().or_else(until_date)?.min(Duration::from_hours(30 * 24)))
-    }
 }
 
 /// What answers at a URL.
@@ -146,16 +105,23 @@ struct Results<'a> {
     results: Vec<&'a RawValue>,
 }
 
-fn new_client(urls: &[Url]) -> reqwest::Result<Arc<Client>> {
-    client_for(urls).pool_max_idle_per_host(256).build().map(Arc::new)
+fn outgoing(method: Method, url: Cow<Url>) -> Outgoing {
+    // Room for the usual headers, since growing the map costs more than filling it.
+    let headers = HeaderMap::with_capacity(8);
+    Outgoing { method, url, headers, body: Bytes::new(), timeout: CALL_TIMEOUT, limit: MAX_ANSWER_BYTES }
 }
 
 impl Peer {
     pub fn new(name: Name, urls: Vec<Url>, token: Option<Secret>) -> Result<Self, Problem> {
         (!urls.is_empty()).ok_or_else(|| Code::InvalidField.because(format!("{name} has no URL")))?;
-        let client = new_client(&urls).map_err(|error| Code::Internal.because(format!("no HTTP client: {error}")))?;
-        let (current, outage, client) = (AtomicUsize::new(0), Outage::default(), Mutex::new(client));
-        Ok(Self { name, urls, current, outage, client, token, caller: None, is_member: false })
+        let client = Client::new(&urls).map_err(|error| Code::Internal.because(format!("no HTTP client: {error}")))?;
+        let authorization = token.as_ref().map(|token| format!("Bearer {}", token.0).parse()).transpose();
+        let authorization = authorization
+            .map_err(|_| Code::InvalidField.because(format!("the token for {name} has a control character")))?;
+        let secrets = token.map(|token| token.0).into_iter().chain(urls.iter().filter_map(login_of));
+        let secrets = secrets.filter(|secret| !secret.is_empty()).collect();
+        let (current, outage) = (AtomicUsize::new(0), Outage::default());
+        Ok(Self { name, urls, current, outage, client, secrets, authorization, caller: None, is_member: false })
     }
 
     pub fn called_by(self, caller: &Arc<Database>, is_member: bool) -> Arc<Self> {
@@ -177,26 +143,23 @@ impl Peer {
         self.urls[replica].origin().ascii_serialization()
     }
 
-    /// `said` without our token, which a participant's error page may repeat.
+    /// `said` without our secrets, which a participant's error page may repeat.
     pub fn redacted(&self, said: &[u8]) -> String {
         let said = String::from_utf8_lossy(said);
-        self.token
-            .iter()
-            .filter(|token| !token.0.is_empty())
-            .fold(said.into(), |said: String, token| said.replace(&token.0, "[hidden]"))
+        self.secrets.iter().fold(said.into(), |said: String, secret| said.replace(secret, "[hidden]"))
     }
 
-    /// Reads at most `limit` bytes of the answer.
+    /// `complete` may change anything in the request, which is then sent to the current replica.
     pub async fn send(
         &self,
         method: Method,
         path: &[&str],
-        limit: usize,
-        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
+        complete: impl FnOnce(&mut Outgoing),
     ) -> Result<Response, Problem> {
         let replica = self.current.load(Ordering::Relaxed);
-        let complete = |request| complete(self.address(request));
-        let result = self.exchange(method, join(&self.urls[replica], path), &HeaderMap::new(), limit, complete).await;
+        let mut request = outgoing(method, Cow::Owned(join(&self.urls[replica], path)));
+        complete(&mut request);
+        let result = self.exchange(self.address(request)).await;
         let is_useless = |status| matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::MISDIRECTED_REQUEST);
         if !result.as_ref().is_ok_and(|response| !is_useless(response.status)) {
             self.current.store((replica + 1) % self.urls.len(), Ordering::Relaxed);
@@ -205,73 +168,42 @@ impl Peer {
         result
     }
 
-    fn address(&self, request: RequestBuilder) -> RequestBuilder {
-        let Some(caller) = &self.caller else { return request };
-        let deployment = caller.deployment().unwrap_or_default();
-        request.header(ADDRESSEE, format!("{}@{deployment}", self.name))
+    fn address<'a>(&self, mut request: Outgoing<'a>) -> Outgoing<'a> {
+        if let Some(caller) = &self.caller {
+            let (deployment, buffer) = (caller.deployment().unwrap_or_default(), &mut Uuid::encode_buffer());
+            let addressee = [&self.name, "@", deployment.hyphenated().encode_lower(buffer)].concat();
+            request.headers.extend(addressee.try_into().map(|addressee| (ADDRESSEE, addressee)));
+        }
+        request
     }
 
     /// Sends a request that has its own URL. Its answer is cut one byte past [`MAX_ANSWER_BYTES`].
     pub async fn send_request(&self, request: &Request, timeout: Duration) -> Result<Response, Problem> {
         let Request { method, url, headers, body } = request;
-        let complete = |request| self.address(request).body(body.clone()).timeout(timeout);
-        let result = self.exchange(method.clone(), url.clone(), headers, MAX_ANSWER_BYTES + 1, complete).await;
+        let mut request = outgoing(method.clone(), Cow::Borrowed(url));
+        request.headers.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        (request.body, request.timeout, request.limit) = (body.clone().into(), timeout, MAX_ANSWER_BYTES + 1);
+        let result = self.exchange(self.address(request)).await;
         self.outage.note(format_args!("calling {}", self.name), &result);
         result
     }
 
-    async fn exchange(
-        &self,
-        method: Method,
-        url: Url,
-        own_headers: &HeaderMap,
-        limit: usize,
-        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Response, Problem> {
-        let client = Arc::clone(&self.client.lock());
-        let mut request = reqwest::Request::new(method, url);
-        // With room for those that reqwest and hyper add.
-        *request.headers_mut() = HeaderMap::with_capacity(own_headers.len() + 6);
-        request.headers_mut().extend(own_headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        request.headers_mut().entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let mut request = RequestBuilder::from_parts(Client::clone(&client), request);
-        if let Some(token) = self.token.as_ref().filter(|_| !own_headers.contains_key(header::AUTHORIZATION)) {
-            request = request.bearer_auth(&token.0);
+    fn exchange(&self, mut request: Outgoing<'_>) -> impl Future<Output = Result<Response, Problem>> {
+        request.headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        if let Some(authorization) = &self.authorization {
+            request.headers.entry(header::AUTHORIZATION).or_insert_with(|| authorization.clone());
         }
-        let request = complete(request);
-        let exchange = async {
-            let mut response = request.send().await?;
-            let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-            Ok(Response { status, headers, body: read_prefix(response, limit).await? })
+        let unanswered = |error: anyhow::Error| {
+            Code::Unavailable.because(format!("{} did not answer: {}", self.name, error.root_cause()))
         };
-        exchange.await.map_err(|error: reqwest::Error| {
-            // A firewall that has forgotten this connection has forgotten the idle ones too.
-            let mut current = self.client.lock();
-            if error.is_timeout()
-                && !error.is_connect()
-                && Arc::ptr_eq(&current, &client)
-                && let Ok(fresh) = new_client(&self.urls)
-            {
-                *current = fresh;
-            }
-            let cause = anyhow::Error::from(error.without_url());
-            Code::Unavailable.because(format!("{} did not answer: {}", self.name, cause.root_cause()))
-        })
+        self.client.send(request).map_err(unanswered)
     }
 
     /// Asks a replica of one of our roles who it is. With a `deployment`, a member that has none joins it.
     pub async fn greet(&self, replica: usize, deployment: Option<Uuid>) -> Greeting {
-        let complete = |request: RequestBuilder| request.body(json::text(&deployment)).timeout(GREETING_TIMEOUT);
-        let answered = self
-            .exchange(
-                Method::POST,
-                join(&self.urls[replica], &["identity"]),
-                &HeaderMap::new(),
-                MAX_ANSWER_BYTES,
-                complete,
-            )
-            .await;
-        let Ok(Response { status, body, .. }) = answered else { return Greeting::Silent };
+        let mut request = outgoing(Method::POST, Cow::Owned(join(&self.urls[replica], &["identity"])));
+        (request.body, request.timeout) = (json::text(&deployment).into(), GREETING_TIMEOUT);
+        let Ok(Response { status, body, .. }) = self.exchange(request).await else { return Greeting::Silent };
         Greeting::Wrong(match status {
             StatusCode::OK if let Ok(identity) = json::parse(&body) => return Greeting::Known(identity),
             _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => return Greeting::Silent,
@@ -293,7 +225,9 @@ impl Peer {
     }
 
     async fn post_text(&self, path: &str, body: String, timeout: Duration, limit: usize) -> Result<Response, Problem> {
-        self.send(Method::POST, &[path], limit, |request| request.body(body).timeout(timeout)).await
+        let complete =
+            |request: &mut Outgoing| (request.body, request.timeout, request.limit) = (body.into(), timeout, limit);
+        self.send(Method::POST, &[path], complete).await
     }
 
     fn read<'a, T: Deserialize<'a>>(&self, Response { status, body, .. }: &'a Response) -> Result<T, Problem> {

@@ -20,10 +20,7 @@ use clap::{Args, builder::BoolishValueParser};
 use nix::sys::signal::Signal;
 use sqlx::PgConnection;
 use tokio::process::Command;
-use txshop_runtime::{
-    db::parse_url,
-    peer::{Secret, client_for},
-};
+use txshop_runtime::{db::parse_url, peer::Secret};
 use txshop_server::{
     broker::Broker,
     guard::check_token,
@@ -43,7 +40,7 @@ use self::{
     ports::Layout,
     supervisor::{Output, Plan, Supervisor},
 };
-use crate::{arguments, say};
+use crate::{arguments, http::client_for, say};
 
 #[derive(Args, Clone, Debug)]
 #[group(id = "up")]

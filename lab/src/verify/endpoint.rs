@@ -14,7 +14,7 @@ use txshop_coordinator::Http;
 use txshop_protocol::{Answer, Code, Output, Step, request::Request};
 use txshop_runtime::{
     backoff,
-    peer::{MAX_PAGE_BYTES, Peer, Secret, client_for, read_prefix},
+    peer::{MAX_PAGE_BYTES, Peer, Secret},
 };
 
 use super::{
@@ -25,6 +25,7 @@ use super::{
     play::Fault,
     subject::{Kind, Subject},
 };
+use crate::http::{client_for, read_prefix};
 
 /// How long a call is repeated for, unless its `call_timeout` is longer.
 const PATIENCE: Duration = Duration::from_secs(5);

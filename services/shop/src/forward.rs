@@ -13,8 +13,9 @@ use axum::{
 use txshop_common::catalog::{after_addition, after_creation};
 use txshop_protocol::{Code, Name, Problem};
 use txshop_runtime::{
+    client,
     extract::{IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, Path},
-    peer::{self, MAX_PAGE_BYTES},
+    peer::MAX_PAGE_BYTES,
 };
 use txshop_types::Role;
 
@@ -55,16 +56,15 @@ async fn forward(
     if let Some(dots) = path.iter().find(|segment| matches!(**segment, "." | "..")) {
         return Err(Code::NotFound.because(format!("nothing is called \"{dots}\"")));
     }
-    let query: Vec<_> = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes()).collect();
     let write = (method == Method::POST).then_some(if path.len() == 1 { after_creation } else { after_addition });
-    let sent = shop.coordinator.node.peer(owner.as_str())?.send(method, path, MAX_PAGE_BYTES, |request| {
-        let keys = headers.get_all(IDEMPOTENCY_KEY).iter();
-        keys.fold(request, |request, key| request.header(IDEMPOTENCY_KEY, key))
-            .query(&query)
-            .body(body)
-            .timeout(TIMEOUT)
+    let sent = shop.coordinator.node.peer(owner.as_str())?.send(method, path, |request| {
+        request.headers.extend(headers.get_all(IDEMPOTENCY_KEY).iter().map(|key| (IDEMPOTENCY_KEY, key.clone())));
+        if let Some(query) = query {
+            request.url.to_mut().query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+        }
+        (request.body, request.timeout, request.limit) = (body, TIMEOUT, MAX_PAGE_BYTES);
     });
-    let peer::Response { status, headers: answered, body } = sent.await.map_err(|problem| match write {
+    let client::Response { status, headers: answered, body } = sent.await.map_err(|problem| match write {
         Some(after_write) => after_write(problem),
         None => problem,
     })?;

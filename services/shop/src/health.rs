@@ -6,7 +6,7 @@ use axum::{Json, extract::State, http::Method};
 use futures::future::join_all;
 use serde::Serialize;
 use txshop_protocol::{Problem, json};
-use txshop_runtime::peer::{MAX_ANSWER_BYTES, Peer};
+use txshop_runtime::peer::Peer;
 use txshop_server::status::Problems;
 use utoipa::ToSchema;
 
@@ -35,7 +35,7 @@ pub async fn health(State(shop): Shared) -> Result<Json<Health>, Problem> {
 }
 
 async fn why_not_ready(service: &Peer) -> Option<String> {
-    match service.send(Method::GET, &["readyz"], MAX_ANSWER_BYTES, |request| request.timeout(PATIENCE)).await {
+    match service.send(Method::GET, &["readyz"], |request| request.timeout = PATIENCE).await {
         Ok(response) if response.status.is_success() => None,
         Ok(response) => {
             Some(json::parse(&response.body).unwrap_or_else(|_| service.unanswered(response.status, &response.body)))
