@@ -121,7 +121,7 @@ impl Coordinator {
     }
 
     /// Runs `write` in a task of its own, since axum drops a handler whose client has left.
-    async fn command<F>(&self, id: Uuid, write: impl FnOnce(Driver) -> F) -> Result<(), Problem>
+    pub(crate) async fn command<F>(&self, id: Uuid, write: impl FnOnce(Driver) -> F) -> Result<(), Problem>
     where
         F: Future<Output = Result<(), Problem>> + Send + 'static,
     {

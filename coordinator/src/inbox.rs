@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::{Json, Router, body::Bytes, extract::State, response::Response, routing::post};
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
+use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use txshop_outbox::{Broker, Verdict};
 use txshop_protocol::{
@@ -12,7 +13,7 @@ use txshop_protocol::{
 };
 use txshop_runtime::extract::AnyJson;
 
-use crate::{Coordinator, log::Log, meters, modes::messages, recovery};
+use crate::{Coordinator, driver::Driver, log::Log, meters, modes::messages, recovery};
 
 pub fn routes(coordinator: &Arc<Coordinator>) -> Router {
     let inbox = Router::new()
@@ -80,26 +81,43 @@ pub async fn check_back_forever(coordinator: &Coordinator) {
     loop {
         tokio::time::sleep(Broker::CHECK_BACK_INTERVAL).await;
         if coordinator.node.readiness.check_wiring().is_ok() {
+            let unnoted = Mutex::new(Vec::new());
             let asked = coordinator.broker.check_back(|producer, Verdict { committed, .. }, ids| {
-                note_check_back(
-                    coordinator,
-                    &CheckedBack { producer: producer.name.clone(), committed, ids: ids.into() },
-                );
+                let news = CheckedBack { producer: producer.name.clone(), committed, ids: ids.into() };
+                unnoted.lock().push(note_in_memory(coordinator, news));
             });
             asked.await;
+            join_all(unnoted.into_inner().into_iter().map(|news| note_in_log(coordinator, news))).await;
         }
     }
 }
 
 /// RocketMQ asks the producer, which passes the news on.
 async fn checked_back(State(coordinator): State<Arc<Coordinator>>, AnyJson(news): AnyJson<CheckedBack>) -> Json<()> {
-    note_check_back(&coordinator, &news);
+    note_in_log(&coordinator, note_in_memory(&coordinator, news)).await;
     Json(())
 }
 
-fn note_check_back(coordinator: &Coordinator, CheckedBack { producer, committed, ids }: &CheckedBack) {
-    let outcome = if *committed { "commit" } else { "rollback" };
+fn outcome(news: &CheckedBack) -> &'static str {
+    if news.committed { "commit" } else { "rollback" }
+}
+
+/// Gives the news back for the transactions that have no driver here, such as parked ones.
+fn note_in_memory(coordinator: &Coordinator, mut news: CheckedBack) -> CheckedBack {
+    let outcome = outcome(&news);
     meters::check_backs(outcome).increment(1);
-    let ours = ids.iter().filter_map(|id| coordinator.engine.in_flight.get(*id));
-    ours.for_each(|tx| tx.note(producer, "check-back", outcome));
+    news.ids.retain(|id| {
+        let ours = coordinator.engine.in_flight.get(*id);
+        ours.inspect(|tx| tx.note(&news.producer, "check-back", outcome)).is_none()
+    });
+    news
+}
+
+/// Only the timeline depends on it, so a failure is passed over.
+async fn note_in_log(coordinator: &Coordinator, news: CheckedBack) {
+    let note = |driver: Driver| {
+        driver.tx.note(&news.producer, "check-back", outcome(&news));
+        async move { driver.save().map(Ok).await }
+    };
+    join_all(news.ids.iter().map(|id| coordinator.command(*id, note))).await;
 }

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::{
     broker::{Broker, with_shop_on},
@@ -36,7 +37,8 @@ async fn leaving_a_broker_loses_nothing_and_harms_no_other_shop(shop: &Shop, bro
     let mut roles = Vec::new();
     for role in ROLES.into_iter().rev() {
         let (url, _) = (shop.url(role), shop.signal(role, Signal::SIGKILL));
-        until("it has gone", async || shop.get(&format!("{url}/healthz")).await.status == 0).await;
+        // A process that is dying breaks its connections before it stops listening.
+        until("it has gone", async || TcpStream::connect(url.trim_prefix("http://")).await.is_err()).await;
         let port = url.rsplit(':').next().unwrap();
         roles.push(Process::start(shop.serve(role, &["--port", port]), port.parse().unwrap()).await);
     }

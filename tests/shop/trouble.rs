@@ -53,12 +53,19 @@ async fn chains_behind_a_locked_product_make_room_for_other_orders_and_finish_on
     let (locked, free) = (shop.goods(99, 9_900).await, shop.goods(9, 900).await);
     let (branch, basket) = (locked.call(Uuid::new_v4()), locked.basket());
     assert_eq!(shop.post("stock/xa/prepare", &[], &branch).await.status, 200);
-    join_all((0..40).map(|_| shop.order("outbox", &[ASYNC, PATIENT], &basket))).await;
+    let orders = join_all((0..40).map(|_| shop.order("outbox", &[ASYNC, PATIENT], &basket))).await;
     until("they have all been parked", async || {
         shop.count("coordinator", "unfinished_transactions WHERE wake_at IS NOT NULL").await == 40
     })
     .await;
     assert_eq!(shop.order("outbox", &[PATIENT], &free.basket()).await.brief(), "201 committed");
+    // A check-back reaches the timeline of a chain that has no driver, too.
+    let ids: Vec<_> = orders.iter().map(Reply::id).collect();
+    let news = json!({"producer": "order", "committed": false, "ids": ids});
+    assert_eq!(shop.post("/internal/checked-back", &[], &news).await.status, 200);
+    for id in &ids {
+        assert!(has_step(&shop.get(&format!("/orders/{id}")).await.json, "order check-back rollback"));
+    }
     shop.post("stock/xa/rollback", &[], &branch).await;
     shop.assert_at_rest().await;
     assert_eq!(shop.held(&locked).await, [0, 40, 0, 40]);
